@@ -1,0 +1,103 @@
+"""A group of runs that go through a program together, and the memory that they work in."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from jaxopts.compiler.code import BOOL, INDEX, Cell, Code, Value, intrinsic
+
+SMALL = 32
+"""An array of up to this many elements is kept in registers, as a vector of runs for each."""
+
+_CACHE_LINE = 64
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Buffer:
+    """Memory for one array of each run.
+
+    Attributes:
+        size: the number of elements in a run's array.
+        dtype: their type.
+        address: gives the pointer to the array of the run in a lane.
+        shared: whether all runs have the same array.
+        scratch: where it begins in the group's own memory, if it lies there. Then it may be
+            overwritten, and each array is followed by `SMALL` spare elements, which take the
+            writes that are to have no effect.
+    """
+
+    size: int
+    dtype: np.dtype
+    address: Callable[[Value | int], str]
+    shared: bool = False
+    scratch: int | None = None
+
+
+class Lanes(Code):
+    """Code for `width` runs at once.
+
+    A vector usually holds one number of each run. Large arrays are instead worked through one run
+    at a time, inside `each_run`, and there a vector holds several elements of that run.
+
+    Attributes:
+        active: the runs that take the branch or the turn of a loop that is being written.
+        current: the lane of the one run inside `each_run`, and otherwise None.
+        scratch_bytes: the memory that the group needs, at the pointer `%scratch`.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.width, self.scratch_bytes = width, 0
+        self.active = self.number(True, BOOL)
+        self.current: Value | int | None = None
+
+    def allocate(self, size: int, dtype: np.dtype) -> Buffer:
+        """New scratch memory."""
+        # With an odd number of lines between them, the runs' arrays don't evict each other.
+        stride = (-(-(size + SMALL) * dtype.itemsize // _CACHE_LINE) | 1) * _CACHE_LINE
+        start = self.scratch_bytes
+        self.scratch_bytes += stride * self.width
+
+        def address(lane: Value | int) -> str:
+            lane = lane.astype(np.int64) if isinstance(lane, Value) else lane
+            return self.advanced("%scratch", np.dtype(np.uint8), start + stride * lane)
+
+        return Buffer(size, dtype, address, scratch=start)
+
+    def advanced(self, pointer: str, dtype: np.dtype, count: Value | int) -> str:
+        """The address that lies `count` elements after another. `count` is never negative."""
+        offset = self.number(count, np.int64)
+        offset = offset.view(f"u{offset.dtype.itemsize}").astype(np.int64)
+        instruction = f"getelementptr [{dtype.itemsize} x i8], ptr {pointer}, {offset}"
+        return self.once(instruction, lambda: self.assign(instruction))
+
+    def own(self, value: Value) -> Value:
+        """A vector of runs as it is, or inside `each_run` the current run's number in it."""
+        return value if self.current is None else value.lane(self.current)
+
+    @contextlib.contextmanager
+    def restricted(self, active: Value) -> Iterator[None]:
+        """Code in which only the `active` runs write to memory."""
+        before, self.active = self.active, active
+        yield
+        self.active = before
+
+    @contextlib.contextmanager
+    def only(self, condition: Value) -> Iterator[None]:
+        """Code for the active runs in which a condition holds. It is skipped if there are none."""
+        active = self.active & condition
+        with self.when(active.bits() != 0), self.restricted(active):
+            yield
+
+    @contextlib.contextmanager
+    def each_run(self) -> Iterator[None]:
+        """Code that is repeated for each active run."""
+        waiting = Cell.holding(self.active.widened(self.width).bits())
+        with self.repeat(lambda: waiting.get() != 0):
+            lanes = waiting.get()
+            waiting.set(lanes & (lanes - 1))
+            self.current = intrinsic("cttz", lanes, flag="false").astype(INDEX)
+            yield
+            self.current = None

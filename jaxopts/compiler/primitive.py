@@ -1,0 +1,216 @@
+"""JAX's side: a primitive that holds one run's jaxpr, and learns from `vmap` what the runs share.
+
+On a CPU it lowers to a compiled kernel. Everywhere else, and for derivatives, XLA gets the jaxpr.
+"""
+
+import functools
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeVar, get_args
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend import core
+from jax.interpreters import ad, batching, mlir, partial_eval
+
+from jaxopts.compiler.kernel import Kernel, write_kernel
+from jaxopts.compiler.program import flatten
+from jaxopts.compiler.unsupported import Unsupported
+
+Backend = Literal["auto", "compiled", "xla"]
+BACKENDS = get_args(Backend)
+
+T = TypeVar("T")
+Axes = tuple[tuple[int, ...], ...]
+
+
+class FallbackWarning(UserWarning):
+    """A loop runs in XLA, since it can't be compiled."""
+
+
+def compiled(function: Callable[..., T], backend: Backend, *arguments: Any) -> T:
+    """`function(*arguments)`, for a function that describes one run and takes pytrees."""
+    if jax.config.values["jax_disable_jit"]:
+        return function(*arguments)
+    leaves, structure = jax.tree.flatten(arguments)
+    leaves = [jnp.asarray(leaf) for leaf in leaves]
+    types = jax.tree.unflatten(structure, [_plain_type(jax.typeof(leaf)) for leaf in leaves])
+    closed, shapes = jax.make_jaxpr(function, return_shape=True)(*types)
+    if closed.effects:
+        if backend == "compiled" or (backend == "auto" and jax.default_backend() == "cpu"):
+            _fall_back(backend, _first_effect(closed))
+        return function(*arguments)
+    operands = [*closed.consts, *leaves]
+    results = _runs_p.bind(
+        *operands,
+        jaxpr=_with_constants_as_inputs(closed),
+        sizes=(),
+        axes=((),) * len(operands),
+        kept=tuple(range(len(closed.out_avals))),
+        backend=backend,
+    )
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+
+def _plain_type(aval: Any) -> jax.ShapeDtypeStruct:
+    """A type without what `shard_map` knows of it, which a loop's carry would have to match."""
+    return jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type)
+
+
+def _with_constants_as_inputs(closed: Any) -> Any:
+    jaxpr = closed.jaxpr
+    inputs = [*jaxpr.constvars, *jaxpr.invars]
+    info = jaxpr.debug_info.with_unknown_names()
+    return core.ClosedJaxpr(core.Jaxpr([], inputs, jaxpr.outvars, jaxpr.eqns, debug_info=info), [])
+
+
+def _first_effect(closed: Any) -> str:
+    try:
+        flatten(closed)
+    except Unsupported as error:
+        return str(error)
+    return "a side effect"
+
+
+def _fall_back(backend: Backend, reason: object) -> None:
+    if backend == "compiled":
+        raise ValueError(f'the loop can\'t be compiled with {reason}; use backend="auto"')
+    warnings.warn(
+        f"the loop runs in XLA, which is several times slower, since it can't be compiled with "
+        f'{reason}; backend="xla" does so without this warning',
+        FallbackWarning,
+        stacklevel=1,
+    )
+
+
+# The primitive's parameters are the `jaxpr` of one run, the `sizes` of the batch axes, the `axes`
+# with which each operand begins, the outputs that are `kept`, which have all axes, and `backend`.
+_runs_p = core.Primitive("jaxopts_runs")
+_runs_p.multiple_results = True
+
+
+@_runs_p.def_impl
+def _eagerly(*operands: Any, **params: Any) -> Any:
+    return _jitted(*operands, **params)
+
+
+_jitted = jax.jit(_runs_p.bind, static_argnames=("jaxpr", "sizes", "axes", "kept", "backend"))
+
+
+@_runs_p.def_abstract_eval
+def _types(
+    *operands: Any, jaxpr: Any, sizes: tuple[int, ...], kept: tuple[int, ...], **_: Any
+) -> Any:
+    varying = frozenset().union(*(operand.manual_axis_type.varying for operand in operands))
+    return [
+        jax.core.ShapedArray(
+            (*sizes, *aval.shape),
+            aval.dtype,
+            weak_type=aval.weak_type,
+            manual_axis_type=jax.sharding.ManualAxisType(varying=varying),
+        )
+        for aval in (jaxpr.out_avals[number] for number in kept)
+    ]
+
+
+def _batched(operands: Sequence[Any], dims: Sequence[int | None], **params: Any) -> Any:
+    pairs = list(zip(operands, dims, strict=True))
+    size = next(operand.shape[dim] for operand, dim in pairs if dim is not None)
+    axes = tuple(
+        (0,) * (dim is not None) + tuple(axis + 1 for axis in own)
+        for own, dim in zip(params["axes"], dims, strict=True)
+    )
+    moved = [operand if dim is None else jnp.moveaxis(operand, dim, 0) for operand, dim in pairs]
+    results = _runs_p.bind(*moved, **params | {"sizes": (size, *params["sizes"]), "axes": axes})
+    return results, [0] * len(results)
+
+
+def _without_unused(used: list[bool], *context: Any) -> tuple[list[bool], Any]:
+    """A table that nobody reads afterwards never leaves the scratch memory of its group."""
+    equation = context[-1]  # JAX 0.12 passes more before it
+    if not any(used):
+        return [False] * len(equation.invars), None
+    kept = tuple(n for n, wanted in zip(equation.params["kept"], used, strict=True) if wanted)
+    outputs = [v for v, wanted in zip(equation.outvars, used, strict=True) if wanted]
+    trimmed = equation.replace(outvars=outputs, params=equation.params | {"kept": kept})
+    return [True] * len(equation.invars), trimmed
+
+
+def _in_xla(
+    *operands: Any, jaxpr: Any, sizes: tuple[int, ...], axes: Axes, kept: tuple[int, ...], **_: Any
+) -> list[jax.Array]:
+    def function(*operands: Any) -> list[jax.Array]:
+        results = core.jaxpr_as_fun(jaxpr)(*operands)
+        return [results[number] for number in kept]
+
+    for axis in reversed(range(len(sizes))):
+        function = jax.vmap(function, tuple(0 if axis in own else None for own in axes))
+    return function(*operands)
+
+
+def _differentiated(primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> Any:
+    if params["backend"] == "compiled":
+        _fall_back("compiled", "a derivative")
+    moving = [n for n, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
+
+    def function(*moved: Any) -> list[jax.Array]:
+        operands = dict(enumerate(primals)) | dict(zip(moving, moved, strict=True))
+        return _in_xla(*operands.values(), **params)
+
+    return jax.jvp(function, [primals[n] for n in moving], [tangents[n] for n in moving])
+
+
+def _lower_for_xla(context: Any, *operands: Any, **params: Any) -> Any:
+    if params["backend"] == "compiled":
+        _fall_back("compiled", "a device other than a CPU")
+    plain = [
+        aval.update(manual_axis_type=jax.sharding.ManualAxisType()) for aval in context.avals_in
+    ]
+    return mlir.lower_fun(_in_xla)(context.replace(avals_in=plain), *operands, **params)
+
+
+def _lower_for_cpu(context: Any, *operands: Any, **params: Any) -> Any:
+    backend, runs = params["backend"], math.prod(params["sizes"])
+    if context.module_context.lowering_parameters.for_export:
+        if backend == "compiled":
+            _fall_back(backend, "jax.export, since the kernel exists only in this process")
+    elif backend != "xla" and runs:
+        from jaxopts.compiler import cpu
+
+        try:
+            kernel = _kernel(params["jaxpr"], params["axes"], params["kept"], cpu.lanes_for(runs))
+        except Unsupported as error:
+            _fall_back(backend, error)
+        else:
+            return _call(context, operands, kernel, params["sizes"])
+    return _lower_for_xla(context, *operands, **params | {"backend": "xla"})
+
+
+@functools.lru_cache(maxsize=64)
+def _kernel(jaxpr: Any, axes: Axes, kept: tuple[int, ...], lanes: int) -> Kernel:
+    return write_kernel(flatten(jaxpr), axes, kept, lanes)
+
+
+def _call(context: Any, operands: Sequence[Any], kernel: Kernel, sizes: tuple[int, ...]) -> Any:
+    """The custom call, whose extra operand and results `handler.ll` describes."""
+    from jaxopts.compiler import cpu
+
+    counts = np.array([math.prod(sizes), *sizes], np.int32)
+    workers = min(cpu.cores(), -(-int(counts[0]) // kernel.lanes))
+    buffers = len(operands) + len(context.avals_out) + 3
+    extras = [(8 * (cpu.JOB_WORDS + buffers),), (workers, kernel.scratch_bytes)]
+    context = context.replace(
+        avals_in=[jax.core.ShapedArray(counts.shape, counts.dtype), *context.avals_in],
+        avals_out=[*context.avals_out, *(jax.core.ShapedArray(s, np.uint8) for s in extras)],
+    )
+    lowering = jax.ffi.ffi_lowering(cpu.register(kernel))
+    return lowering(context, mlir.ir_constant(counts), *operands)[: -len(extras)]
+
+
+batching.primitive_batchers[_runs_p] = _batched
+ad.primitive_jvps[_runs_p] = _differentiated
+partial_eval.dce_rules[_runs_p] = _without_unused
+mlir.register_lowering(_runs_p, _lower_for_xla)
+mlir.register_lowering(_runs_p, _lower_for_cpu, platform="cpu")
