@@ -169,7 +169,11 @@ def test_starts_that_were_swapped_in_as_a_leaf_are_never_ignored():
     def total(world):
         return jo.learn(KEY, world.task(3), MacroQ(), steps=200).total_reward
 
-    assert total(swapped) == total(built) and np.isnan(jax.jit(total)(swapped))
+    def swapping(start):
+        return total(jax.tree.map(lambda leaf: start if leaf is old else leaf, world))
+
+    assert total(swapped) == total(built) == jax.jit(total)(swapped) == jax.jit(swapping)(new)
+    assert total(built) != total(world)
 
 
 @pytest.mark.parametrize("starts", [range(6), [4], [0, 2, 5]], ids=["all", "one", "some"])

@@ -35,11 +35,10 @@ def test_a_traced_world_is_searched_on_the_host_but_not_in_the_learners_loop():
 
 
 @pytest.mark.parametrize("name", ["macro-q", "option-critic", "r-max"])
-def test_a_gpu_writes_to_a_table_in_its_own_shape_and_fuses_its_indices(name):
+def test_a_gpu_writes_to_a_table_in_its_own_shape_and_gets_no_cpu_kernel(name):
     """Around a reshape, XLA's GPU backend copies the whole table twice in each step."""
-    kernel = jax.vmap(RANDOM[name])
-    cpu, cuda = (lowered(kernel, keys(2), platform=platform) for platform in ("cpu", "cuda"))
-    # The operand of a scatter: the runs, and then S × 5 slots or S × 4 learnt options on one axis.
-    flat = rf"}}\) : \(tensor<2x({5 * WORLD.num_states}|{4 * WORLD.num_states})x"
-    assert re.search(flat, cpu) and not re.search(flat, cuda)
-    assert cuda.count("stablehlo.reduce_window") < cpu.count("stablehlo.reduce_window")
+    cuda, states = lowered(jax.vmap(RANDOM[name]), keys(2)), WORLD.num_states
+    # The operand of a scatter: the runs, and then S states by 5 slots or 4 learnt options.
+    assert re.search(rf"}}\) : \(tensor<2x{states}x[45]x", cuda)
+    assert not re.search(rf"}}\) : \(tensor<2x({5 * states}|{4 * states})x", cuda)
+    assert "@jaxopts_" not in cuda

@@ -21,15 +21,15 @@ def sequential_rewards(key, mdp, options, c, steps):
     """Each step's reward under the plain R-max, which is fed the random numbers of `learn`."""
     words, m = jax.random.key_data(key), plain.as_lists(mdp, options)
     outcome_bits, ending_bits = threefry(words, np.arange(steps), 1)
-    environment, coins = Environment(mdp), np.asarray(uniform(ending_bits))
+    environment, coins = Environment.of(mdp), np.asarray(uniform(ending_bits))
     outcomes = jax.device_get(
         jnp.vectorize(environment.step)(*np.indices((6, 3))[..., None], outcome_bits)
     )
-    restarts = np.asarray(jax.vmap(environment.reset)(ending_bits))
+    restarts = np.asarray(jax.vmap(environment.starts.draw)(ending_bits))
     slots = range(m.actions + (options.width if options else 0))
     offered = np.array([[slot in plain.choices(m, s) for slot in slots] for s in range(m.states)])
     agent = PlainRMax(offered, c, m.discount, 5.0)
-    state, earned = int(environment.reset(threefry(words, 0, 3)[0])), []
+    state, earned = int(environment.starts.draw(threefry(words, 0, 3)[0])), []
     while len(earned) < steps:
         origin, slot, first = state, agent.choose(state), len(earned)
         action, option = plain.choices(m, state)[slot]

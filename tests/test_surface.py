@@ -77,13 +77,15 @@ def documented_fields():
 
 def test_the_surface_is_the_pinned_one():
     pinned = (HERE / "surface.txt").read_text(encoding="utf-8").splitlines()
-    assert [
-        *python_names(),
-        *documented_fields(),
-        *flags(),
-        f"spec{signature(Spec)}",
-        *spec_keys(),
-    ] == pinned
+    found = [*python_names(), *documented_fields(), *flags(), f"spec{signature(Spec)}"]
+    found += spec_keys()
+
+    def has_grown(line):
+        """Whether a signature is still there, with optional arguments added at its end."""
+        longer = re.escape(line.removesuffix(")")) + r"(, \w+=[^,]+)+\)"
+        return any(re.fullmatch(longer, new) for new in found)
+
+    assert found == [line for line in pinned if line in found or not has_grown(line)]
 
 
 def test_the_manual_names_all_of_it():

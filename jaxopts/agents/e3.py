@@ -12,7 +12,6 @@ from jaxopts.agents.model_based import ModelMemory
 from jaxopts.agents.replanning import planned_values
 from jaxopts.agents.tally import MAX_SAMPLES
 from jaxopts.core.checks import check_number, check_whole
-from jaxopts.core.fusion import lookup
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.pytrees import checked_pytree
@@ -49,7 +48,7 @@ class E3:
         self, memory: ModelMemory, state: jax.Array, draws: jax.Array, step: jax.Array
     ) -> jax.Array:
         """Balanced wandering in an unknown state, and the plan in a known one."""
-        return lookup(memory._policy, state)
+        return memory._policy[state]
 
     def update(self, memory: ModelMemory, experience: Experience) -> ModelMemory:
         """Counts a finished choice."""

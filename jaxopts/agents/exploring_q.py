@@ -7,8 +7,7 @@ import jax.numpy as jnp
 
 from jaxopts.agents.agent import Experience, Setting
 from jaxopts.agents.rates import Rates, rate_at
-from jaxopts.agents.rows import entry, epsilon_greedy, state_value, with_entry
-from jaxopts.core.fusion import lookup_row
+from jaxopts.agents.rows import epsilon_greedy, state_value
 from jaxopts.core.pytrees import checked_pytree
 
 
@@ -47,15 +46,15 @@ class ExploringQ(Rates):
         self, memory: ActionValues, state: jax.Array, draws: jax.Array, step: jax.Array
     ) -> jax.Array:
         """A best action, or with probability ε any slot. An option is best only for want of one."""
-        actions, options = lookup_row(memory._actions, state), lookup_row(memory._options, state)
+        actions, options = memory._actions[state], memory._options[state]
         row = jnp.append(actions, options + jnp.finfo(options.dtype).min)
         return epsilon_greedy(row, rate_at(self.epsilon, step, draws.dtype), draws)
 
     def update(self, memory: ActionValues, experience: Experience) -> ActionValues:
         """Q(s, a) ← Q(s, a) + α [r + γ max Q(s′, ·) − Q(s, a)] at each step, also in options."""
         q, (state, action, reward, discount) = memory._actions, experience.last
-        target = reward + discount * state_value(q, experience.next_state)
-        old = entry(q, state, action)
+        target = reward + discount * state_value(q[experience.next_state])
+        old = q[state, action]
         new = old + rate_at(self.alpha, experience.step, q.dtype) * (target - old)
         kept = jnp.where((experience.duration > 0) & (old > -jnp.inf), new, old)
-        return dataclasses.replace(memory, _actions=with_entry(q, state, action, kept))
+        return dataclasses.replace(memory, _actions=q.at[state, action].set(kept))

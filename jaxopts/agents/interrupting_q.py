@@ -7,8 +7,6 @@ import jax
 import jax.numpy as jnp
 
 from jaxopts.agents.intra_option_q import IntraOptionQ, OptionValues
-from jaxopts.agents.rows import entry
-from jaxopts.core.fusion import lookup_row
 from jaxopts.core.pytrees import checked_pytree
 
 
@@ -30,5 +28,5 @@ class InterruptingQ(IntraOptionQ):
         if not (memory._menu.size and memory.running.size):
             return jnp.bool_(False)
         actions = memory.q.shape[1] - memory._menu.shape[1]
-        option = jnp.maximum(entry(memory._menu, state, jnp.maximum(slot - actions, 0)), 0)
-        return entry(memory.running, next_state, option) < lookup_row(memory.q, next_state).max()
+        option = jnp.maximum(memory._menu[state, jnp.maximum(slot - actions, 0)], 0)
+        return memory.running[next_state, option] < memory.q[next_state].max()

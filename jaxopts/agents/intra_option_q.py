@@ -8,9 +8,8 @@ import numpy as np
 
 from jaxopts.agents.agent import Experience, Setting
 from jaxopts.agents.rates import Rates, rate_at
-from jaxopts.agents.rows import epsilon_greedy, state_value, with_row
+from jaxopts.agents.rows import epsilon_greedy, state_value
 from jaxopts.core.checks import check_switch
-from jaxopts.core.fusion import lookup_row
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.pytrees import checked_pytree
@@ -78,7 +77,7 @@ class IntraOptionQ(Rates):
         self, memory: OptionValues, state: jax.Array, draws: jax.Array, step: jax.Array
     ) -> jax.Array:
         """An ε-greedy choice, with ties broken at random."""
-        row = lookup_row(memory.q, state)
+        row = memory.q[state]
         row = row[: len(row) - memory._menu.shape[1]] if self.primitives_only else row
         return epsilon_greedy(row, rate_at(self.epsilon, step, draws.dtype), draws)
 
@@ -89,23 +88,22 @@ class IntraOptionQ(Rates):
         """
         (state, action, reward, discount), onward = experience.last, experience.next_state
         alpha = rate_at(self.alpha, experience.step, reward.dtype)
-        best = state_value(memory.q, onward)
+        best = state_value(memory.q[onward])
 
         def learnt(old: jax.Array, actions: jax.Array, on_arrival: jax.Array) -> jax.Array:
             consistent = (actions.astype(action.dtype) == action) & (experience.duration > 0)
             return jnp.where(consistent, old + alpha * (reward + discount * on_arrival - old), old)
 
-        old, menu = lookup_row(memory.q, state), lookup_row(memory._menu, state)
+        old, menu = memory.q[state], memory._menu[state]
         actions = jnp.arange(len(old) - len(menu))
         row = old.at[: len(actions)].set(learnt(old[: len(actions)], actions, best))
         running = memory.running
         if running.size:
-            beta = lookup_row(memory._termination, onward).astype(best.dtype)
-            on_arrival = (1 - beta) * lookup_row(running, onward) + beta * best
-            values = learnt(
-                lookup_row(running, state), lookup_row(memory._policy, state), on_arrival
-            )
-            running = with_row(running, state, values)
-            row = row.at[len(actions) :].set(lookup_row(running, state)[jnp.maximum(menu, 0)])
-        q = with_row(memory.q, state, jnp.where(old == -jnp.inf, old, row))
+            beta = memory._termination[onward].astype(best.dtype)
+            on_arrival = (1 - beta) * running[onward] + beta * best
+            values = learnt(running[state], memory._policy[state], on_arrival)
+            running = running.at[state].set(values)
+            # Read back, since a second use of `values` would make a GPU copy the table.
+            row = row.at[len(actions) :].set(running[state][jnp.maximum(menu, 0)])
+        q = memory.q.at[state].set(jnp.where(old == -jnp.inf, old, row))
         return dataclasses.replace(memory, q=q, running=running)

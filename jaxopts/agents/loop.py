@@ -10,13 +10,13 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxopts.agents.agent import Agent, check_methods, plans, table_of
-from jaxopts.agents.lockstep import in_any_run, where_needed
-from jaxopts.agents.step import Bits, Events, Problem, RunState, Simulator
-from jaxopts.core.checks import check_count, check_shape, refuse_where
-from jaxopts.core.goal import goal_of
+from jaxopts.agents.step import Events, Luck, RunState, Simulator, first_state
+from jaxopts.compiler.primitive import BACKENDS, Backend, compiled
+from jaxopts.core.checks import check_count, check_shape, refuse_where, unknown
+from jaxopts.core.lockstep import in_any_run, where_needed
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import EMPTY, OptionSet, fit_options, no_options, slot_table
-from jaxopts.core.pytrees import is_traced
+from jaxopts.core.pytrees import is_traced, unfoldable
 from jaxopts.core.streams import key_words
 
 MAX_STEPS = 2**31 - 1
@@ -26,7 +26,7 @@ _CPU_BLOCK, _BLOCK = 8, 64
 """The steps between the chances to plan. A GPU plans for all runs at once, so it waits longer."""
 
 Score = TypeVar("Score")
-_Carry = tuple[RunState, Bits, Any]
+_Carry = tuple[RunState, Luck, Any]
 
 
 @jax.tree_util.register_dataclass
@@ -66,6 +66,7 @@ def learn(
     points: int = 100,
     episode_limit: ArrayLike | None = None,
     state: RunState | None = None,
+    backend: Backend = "auto",
 ) -> Run:
     """Runs one agent on one MDP. An ensemble is `jax.vmap` of this.
 
@@ -80,7 +81,11 @@ def learn(
         episode_limit: the steps after which an episode is cut off, and bootstraps.
         state: an earlier run's `state`, to go on from. With the same key, the parts take
             exactly the steps of one long run.
+        backend: "auto" compiles the loop on a CPU, and otherwise leaves it to XLA. "compiled"
+            raises a ValueError where it can't, and "xla" never tries. Static.
     """
+    if not (isinstance(backend, str) and backend in BACKENDS):
+        raise unknown("backend", str(backend), BACKENDS)
     check_count("steps", steps, 0, MAX_STEPS)
     check_count("points", points, 1, MAX_POINTS)
     if episode_limit is not None and not is_traced(episode_limit):
@@ -89,14 +94,28 @@ def learn(
     options = checked_inputs(mdp, agent, options)
     if state is not None:
         _check_state(state, steps, mdp, options)
-    problem = Problem(key_words(key), mdp, goal_of(mdp), agent, options, limit)
-    return _learn(problem, state, int(steps), int(points))
+    problem = key_words(key), mdp, agent, options, limit
+    return _learn(*problem, state, int(steps), int(points), backend)
 
 
 def train(key: jax.Array, mdp: MDP, agent: Agent, steps: jax.Array) -> Any:
     """The memory that `learn` leaves without options, for a number of steps that may be traced."""
-    simulator = Simulator(Problem(key_words(key), mdp, goal_of(mdp), agent, no_options(mdp)))
-    return advance(simulator, simulator.begin(), _Score.zero(mdp), steps)[0].memory
+    simulator, first = prepared(key_words(key), mdp, agent, no_options(mdp))
+    return compiled(advance, "auto", simulator, first, _Score.zero(mdp), steps)[0].memory
+
+
+def prepared(
+    words: jax.Array,
+    mdp: MDP,
+    agent: Any,
+    options: OptionSet,
+    limit: jax.Array | None = None,
+    backend: Backend = "auto",
+) -> tuple[Simulator, RunState]:
+    """A run's tables, and its state before the first step."""
+    mdp, options = unfoldable((mdp, options))
+    simulator = Simulator.of(words, mdp, agent, options, limit, backend)
+    return simulator, first_state(simulator, mdp, options)
 
 
 def checked_inputs(mdp: MDP, agent: Any, options: OptionSet | None) -> OptionSet:
@@ -120,19 +139,19 @@ def advance(
     end = run.step + steps
 
     def step(_: Any, carry: _Carry) -> _Carry:
-        run, bits, score = carry
+        run, luck, score = carry
         awake = (run.step < end) & ~agent.needs_plan(run.memory) if plans(agent) else True
-        run, events = simulator.step(run, bits, awake)
-        # Drawn a step ahead and carried, the bits are computed once and not in each of their uses.
-        return run, simulator.random_bits(run.step), score.add(events)
+        run, events = simulator.step(run, luck, awake)
+        # Drawn a step ahead, the random numbers don't hold up the look-ups that need them.
+        return run, simulator.luck(run.step), score.add(events)
 
     def block(carry: _Carry) -> _Carry:
-        run, bits, score = jax.lax.fori_loop(0, length, step, carry)
+        run, luck, score = jax.lax.fori_loop(0, length, step, carry)
         needed = agent.needs_plan(run.memory)
         memory = where_needed(type(agent).plan, needed, agent, run.memory)
-        return dataclasses.replace(run, memory=memory), bits, score
+        return dataclasses.replace(run, memory=memory), luck, score
 
-    first = run, simulator.random_bits(run.step), score
+    first = run, simulator.luck(run.step), score
     if plans(agent):
         length = jax.lax.platform_dependent(cpu=lambda: _CPU_BLOCK, default=lambda: _BLOCK)
         run, _, score = jax.lax.while_loop(lambda c: in_any_run(c[0].step < end), block, first)
@@ -173,18 +192,33 @@ class _Score(NamedTuple):
         )
 
 
-@functools.partial(jax.jit, static_argnames=("steps", "points"))
-def _learn(problem: Problem, state: RunState | None, steps: int, points: int) -> Run:
-    simulator = Simulator(problem)
-    state = simulator.begin() if state is None else simulator.resume(state)
+@functools.partial(jax.jit, static_argnames=("steps", "points", "backend"))
+def _learn(
+    words: jax.Array,
+    mdp: MDP,
+    agent: Agent,
+    options: OptionSet,
+    limit: jax.Array | None,
+    state: RunState | None,
+    steps: int,
+    points: int,
+    backend: Backend,
+) -> Run:
+    simulator, first = prepared(words, mdp, agent, options, limit, backend)
+    if state is not None:
+        _check_memory(state.memory, first.memory)
 
-    def stretch(carry: tuple[RunState, _Score], length: jax.Array) -> tuple[Any, jax.Array]:
-        # Unless a loop's length is static, a GPU waits for the host after each step.
-        carry = advance(simulator, *carry, length if steps % points else steps // points)
-        return carry, carry[1].total
+    def whole(simulator: Simulator, run: RunState, score: _Score, lengths: jax.Array) -> Any:
+        def stretch(carry: tuple[RunState, _Score], length: jax.Array) -> tuple[Any, jax.Array]:
+            # Unless a loop's length is static, a GPU waits for the host after each step.
+            carry = advance(simulator, *carry, length if steps % points else steps // points)
+            return carry, carry[1].total
+
+        return jax.lax.scan(stretch, (run, score), lengths)
 
     lengths = jnp.asarray(np.diff(curve_steps(steps, points), prepend=0), jnp.int32)
-    (state, score), curve = jax.lax.scan(stretch, (state, _Score.zero(problem.mdp)), lengths)
+    start = first if state is None else state
+    (state, score), curve = compiled(whole, backend, simulator, start, _Score.zero(mdp), lengths)
     return Run(
         total_reward=score.total,
         curve=curve,
@@ -193,6 +227,15 @@ def _learn(problem: Problem, state: RunState | None, steps: int, points: int) ->
         stranded=score.stranded,
         state=state,
     )
+
+
+def _check_memory(given: Any, needed: Any) -> None:
+    theirs, ours = (
+        [f"{leaf.dtype}{list(leaf.shape)}" for leaf in map(jnp.asarray, jax.tree.leaves(memory))]
+        for memory in (given, needed)
+    )
+    if ours != theirs:
+        raise ValueError(f"state holds the tables {theirs}, but this run needs {ours}")
 
 
 def _check_state(state: RunState, steps: int, mdp: MDP, options: OptionSet) -> None:

@@ -7,8 +7,7 @@ import jax.numpy as jnp
 
 from jaxopts.agents.agent import Experience, Setting
 from jaxopts.agents.rates import Rates, rate_at
-from jaxopts.agents.rows import entry, epsilon_greedy, state_value, with_entry
-from jaxopts.core.fusion import lookup_row
+from jaxopts.agents.rows import epsilon_greedy, state_value
 from jaxopts.core.pytrees import checked_pytree
 
 
@@ -30,14 +29,12 @@ class MacroQ(Rates):
         self, q: jax.Array, state: jax.Array, draws: jax.Array, step: jax.Array
     ) -> jax.Array:
         """An ε-greedy choice, with ties broken at random."""
-        return epsilon_greedy(lookup_row(q, state), rate_at(self.epsilon, step, draws.dtype), draws)
+        return epsilon_greedy(q[state], rate_at(self.epsilon, step, draws.dtype), draws)
 
     def update(self, q: jax.Array, experience: Experience) -> jax.Array:
         """Q(s, o) ← Q(s, o) + α [r + γ^k max Q(s′, ·) − Q(s, o)], once the choice has ended."""
-        # Until then the target is ignored, so it may as well read a row in the cache.
-        onward = jnp.where(experience.finished, experience.next_state, experience.state)
-        target = experience.reward + experience.discount * state_value(q, onward)
-        old = entry(q, experience.state, experience.slot)
+        pair = experience.state, experience.slot
+        old = q[pair]
+        target = experience.reward + experience.discount * state_value(q[experience.next_state])
         new = old + rate_at(self.alpha, experience.step, q.dtype) * (target - old)
-        kept = jnp.where(experience.finished, new, old)
-        return with_entry(q, experience.state, experience.slot, kept)
+        return q.at[pair].set(jnp.where(experience.finished, new, old))

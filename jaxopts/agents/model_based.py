@@ -8,9 +8,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxopts.agents.agent import Experience, Setting
-from jaxopts.agents.rows import with_row
-from jaxopts.agents.tally import MAX_SAMPLES, Tally, empty_tally, record
-from jaxopts.core.fusion import lookup, lookup_row
+from jaxopts.agents.tally import Tally, empty_tally, record
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.pytrees import is_traced
@@ -67,13 +65,10 @@ def counted(
 ) -> tuple[ModelMemory, jax.Array]:
     """The memory after `record`, which needs a plan if a state has become known; and its count."""
     model, count = record(memory.model, experience, most)
-    counts = lookup_row(model._counts, experience.state)
-    # One reduction finds both the least count and its first slot.
-    slots, capped = len(counts), jnp.minimum(counts, MAX_SAMPLES).astype(jnp.uint32)
-    least = (capped * slots + jnp.arange(slots, dtype=jnp.uint32)).min()
-    fewest, slot = (x.astype(jnp.int32) for x in jnp.divmod(least, jnp.uint32(slots)))
-    choice = jnp.where(fewest < c, slot, lookup(memory._policy, experience.state))
-    policy = with_row(memory._policy, experience.state, choice)
+    counts = model._counts[experience.state]
+    fewest, slot = counts.min(), counts.argmin().astype(jnp.int32)
+    choice = jnp.where(fewest < c, slot, memory._policy[experience.state])
+    policy = memory._policy.at[experience.state].set(choice)
     stale = memory._stale | (count == c) & (fewest >= c)
     return dataclasses.replace(memory, model=model, _policy=policy, _stale=stale), count
 

@@ -10,9 +10,8 @@ import optax
 
 from jaxopts.agents.agent import Experience, Setting
 from jaxopts.agents.rates import Rates, rate_at
-from jaxopts.agents.rows import epsilon_greedy, row_of, with_entry
+from jaxopts.agents.rows import epsilon_greedy
 from jaxopts.core.checks import check_count, check_number, check_positive
-from jaxopts.core.fusion import lookup_row
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.pytrees import checked_pytree
@@ -124,7 +123,7 @@ class OptionCritic(Rates):
 
         beta = jax.nn.sigmoid(_at(there, memory.termination_logits))
         going_on = _at(there, memory.option_values)
-        best = lookup_row(memory.option_values, experience.next_state).max()
+        best = memory.option_values[experience.next_state].max()
         target = reward + discount * ((1 - beta) * going_on + beta * best)
         q_omega, q_u = _at(here, (memory.option_values, memory.action_values))
         q_omega += alpha * (target - q_omega)
@@ -161,7 +160,7 @@ class OptionCritic(Rates):
         running = jnp.minimum(memory._option, self.count - 1)
         beta = jax.nn.sigmoid(_at((state, running), memory.termination_logits))
         ends = (memory._option == self.count) | (draws[0].astype(beta.dtype) < beta)
-        values = lookup_row(memory.option_values, state)
+        values = memory.option_values[state]
         epsilon = rate_at(self.epsilon, step, draws.dtype)
         return jnp.where(ends, epsilon_greedy(values, epsilon, more_draws(draws)), running)
 
@@ -189,10 +188,10 @@ def _descend(
 
 def _at(pair: _Pair, tables: Any) -> Any:
     """The entries of a state and an option, in each of some tables [S, Ω, …]."""
-    return jax.tree.map(lambda table: row_of(table, *pair), tables)
+    return jax.tree.map(lambda table: table[pair], tables)
 
 
 def _put(pair: _Pair, active: jax.Array, tables: Any, entries: Any) -> Any:
     """The tables with those entries replaced, if `active`."""
     kept = jax.tree.map(functools.partial(jnp.where, active), entries, _at(pair, tables))
-    return jax.tree.map(lambda table, x: with_entry(table, *pair, x), tables, kept)
+    return jax.tree.map(lambda table, x: table.at[pair].set(x), tables, kept)

@@ -1,7 +1,6 @@
 """SMDP-R-max (Brunskill and Li 2014, §3.1); without options, R-max."""
 
 import dataclasses
-import functools
 from typing import Any
 
 import jax
@@ -9,12 +8,11 @@ import jax.numpy as jnp
 
 from jaxopts.agents import model_based, tally
 from jaxopts.agents.agent import Experience, Setting
-from jaxopts.agents.lockstep import unless_idle
 from jaxopts.agents.model_based import ModelMemory
 from jaxopts.agents.replanning import planned_values
 from jaxopts.agents.tally import MAX_SAMPLES
 from jaxopts.core.checks import check_number, check_switch, check_whole
-from jaxopts.core.fusion import lookup
+from jaxopts.core.lockstep import unless_idle
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.pytrees import checked_pytree
@@ -58,7 +56,7 @@ class RMax:
         self, memory: ModelMemory, state: jax.Array, draws: jax.Array, step: jax.Array
     ) -> jax.Array:
         """The least-tried unknown choice, or else the best one. Ties go to the lowest slot."""
-        return lookup(memory._policy, state)
+        return memory._policy[state]
 
     def update(self, memory: ModelMemory, experience: Experience) -> ModelMemory:
         """Counts a finished choice.
@@ -66,15 +64,15 @@ class RMax:
         A state with an unknown pair is worth V_max whatever its others are, so the plan changes
         only when a state's last pair becomes known.
         """
-        if self.refresh:
-            return self._record(experience, MAX_SAMPLES, memory)
-        learning = tally.keeps(memory.model, experience, self.c)
-        return unless_idle(functools.partial(self._record, experience, self.c), learning, memory)
-
-    def _record(self, experience: Experience, most: Any, memory: ModelMemory) -> ModelMemory:
-        memory, count = model_based.counted(memory, experience, most, self.c)
         if not self.refresh:
-            return memory
+
+            def counted(memory: ModelMemory) -> ModelMemory:
+                return model_based.counted(memory, experience, self.c, self.c)[0]
+
+            # Most of a long run is spent among frozen estimates, with nothing to count.
+            unknown = memory.model._counts[experience.state, experience.slot] < self.c
+            return unless_idle(counted, experience.finished & unknown, memory)
+        memory, count = model_based.counted(memory, experience, MAX_SAMPLES, self.c)
         multiple, rest = jnp.divmod(count, jnp.asarray(self.c, jnp.int32))
         doubled = (rest == 0) & (multiple > 1) & (multiple & (multiple - 1) == 0)
         return dataclasses.replace(memory, _stale=memory._stale | doubled)

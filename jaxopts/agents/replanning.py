@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from jaxopts.agents.tally import UNAVAILABLE, Tally
-from jaxopts.core.fusion import take
+from jaxopts.core.indexing import take
 
 _MAX_SWEEPS = 100_000
 _DENSE_SWEEPS, _SPARSE_SWEEPS = 24, 8

@@ -8,9 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxopts.agents.agent import Experience, Setting, Step
+from jaxopts.compiler.primitive import Backend
 from jaxopts.core.environment import Environment
-from jaxopts.core.fusion import lookup, pack, unpack
-from jaxopts.core.goal import Goal
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import EMPTY, OptionSet, slot_table, tables
 from jaxopts.core.streams import open_uniform, threefry, uniform
@@ -18,7 +17,14 @@ from jaxopts.core.streams import open_uniform, threefry, uniform
 # A draw's counter is the run's step count and one of these.
 _CHOICE, _WORLD, _NOISE, _FIRST_STATE = range(4)
 
-Bits = tuple[jax.Array, jax.Array, jax.Array | float]
+
+class Luck(NamedTuple):
+    """The random numbers of one step: the agent's draws [2], two words, and the reward's noise."""
+
+    draws: jax.Array
+    outcome: jax.Array
+    ending: jax.Array
+    noise: jax.Array | float
 
 
 class Choice(NamedTuple):
@@ -77,74 +83,92 @@ def setting_of(mdp: MDP, options: OptionSet) -> Setting:
     )
 
 
-class Problem(NamedTuple):
-    """What a run is given. `goal` is `goal_of(mdp)`, which has to be read before `jit` loses it."""
+def first_state(simulator: "Simulator", mdp: MDP, options: OptionSet) -> RunState:
+    """The state before the first step."""
+    zero, real = jnp.int32(0), jnp.zeros((), mdp.rewards.dtype)
+    return RunState(
+        memory=simulator.agent.init(setting_of(mdp, options)),
+        position=simulator.environment.starts.draw(threefry(simulator.words, 0, _FIRST_STATE)[0]),
+        step=zero,
+        _episode_step=zero,
+        _choice=Choice(jnp.int32(EMPTY), zero, zero, zero, zero, real, real),
+    )
+
+
+class Simulator(NamedTuple):
+    """All that the steps of one run read, which is built once, before its loop.
+
+    A look-up costs as much as a dozen operations, so two of the tables pack two things in an entry.
+
+    Attributes:
+        words: [2] the run's key.
+        slots: [S, M] a slot's row of the options' tables, and in the low bits 1 + its first action.
+        policy: [T, S] the action that an option takes on arriving, or EMPTY if it is sure to end.
+        termination: [T, S] its chance of ending there, or None if that is always 0 or 1.
+    """
 
     words: jax.Array
-    mdp: MDP
-    goal: Goal | None
     agent: Any
-    options: OptionSet
-    episode_limit: jax.Array | None = None
+    environment: Environment
+    slots: jax.Array
+    policy: jax.Array
+    termination: jax.Array | None
+    discount: jax.Array
+    reward_noise: jax.Array | None
+    episode_limit: jax.Array | None
 
-
-class Simulator:
-    """The tables of one run, which are built once, before its loop."""
-
-    def __init__(self, problem: Problem) -> None:
-        self.words, self.mdp, goal, self.agent, self.options, self.episode_limit = problem
-        self.environment = Environment(self.mdp, goal)
-        # Each look-up costs as much as a dozen operations, so a slot's first action and its row of
-        # the options' tables share an integer, and so do an option's action and its certain ends.
-        self.action_bits = self.mdp.num_actions.bit_length()
-        first_actions, rows = slot_table(self.mdp, self.options)
-        _, policy, self.termination = tables(self.options)
-        narrow = np.min_scalar_type(-(len(policy) + 1 << self.action_bits))
-        self.slots = ((rows << self.action_bits) + first_actions + 1).astype(narrow)
-        possible = self.mdp.available[jnp.arange(self.mdp.num_states)[None], policy]
-        self.policy = jnp.where(possible & (self.termination.astype(float) < 1), policy, EMPTY)
-
-    def begin(self) -> RunState:
-        """The state before the first step."""
-        zero, real = jnp.int32(0), jnp.zeros((), self.mdp.rewards.dtype)
-        return RunState(
-            memory=self.agent.init(setting_of(self.mdp, self.options)),
-            position=self.environment.reset(threefry(self.words, 0, _FIRST_STATE)[0]),
-            step=zero,
-            _episode_step=zero,
-            _choice=Choice(jnp.int32(EMPTY), zero, zero, zero, zero, real, real),
+    @classmethod
+    def of(
+        cls,
+        words: jax.Array,
+        mdp: MDP,
+        agent: Any,
+        options: OptionSet,
+        episode_limit: jax.Array | None,
+        backend: Backend,
+    ) -> "Simulator":
+        """Builds the tables."""
+        first_actions, rows = slot_table(mdp, options)
+        _, policy, termination = tables(options)
+        action_bits = mdp.num_actions.bit_length()
+        narrow = np.min_scalar_type(-(len(policy) + 1 << action_bits))
+        possible = mdp.available[jnp.arange(mdp.num_states)[None], policy.astype(jnp.int32)]
+        return cls(
+            words=words,
+            agent=agent,
+            environment=Environment.of(mdp, backend),
+            slots=((rows << action_bits) + first_actions + 1).astype(narrow),
+            policy=jnp.where(possible & (termination.astype(float) < 1), policy, EMPTY),
+            termination=None if termination.dtype == bool else termination,
+            discount=mdp.discount,
+            reward_noise=mdp.reward_noise,
+            episode_limit=episode_limit,
         )
 
-    def resume(self, run: RunState) -> RunState:
-        """An earlier run's state, once it is known to fit this MDP and these options."""
-        ours, theirs = (
-            [f"{leaf.dtype}{list(leaf.shape)}" for leaf in jax.tree.leaves(state.memory)]
-            for state in (jax.eval_shape(self.begin), run)
-        )
-        if ours != theirs:
-            raise ValueError(f"state holds the tables {theirs}, but this run needs {ours}")
-        return run
+    @property
+    def num_actions(self) -> int:
+        """A."""
+        return self.environment.arrivals.shape[1]
 
-    def random_bits(self, step: jax.Array) -> Bits:
-        """The 128 random bits of a step, and its reward noise."""
-        choice, world = (pack(*threefry(self.words, step, use)) for use in (_CHOICE, _WORLD))
-        return choice, world, self._noise(step)
+    def luck(self, step: jax.Array) -> Luck:
+        """The random numbers of a step."""
+        draws = jnp.stack([uniform(word) for word in threefry(self.words, step, _CHOICE)])
+        outcome, ending = threefry(self.words, step, _WORLD)
+        return Luck(draws, outcome, ending, self._noise(step))
 
-    def step(self, run: RunState, bits: Bits, awake: Any = True) -> tuple[RunState, Events]:
+    def step(self, run: RunState, luck: Luck, awake: Any = True) -> tuple[RunState, Events]:
         """Chooses if no option is running, acts, and lets the agent learn.
 
         A run that is not `awake` stays as it is, and its clock stops.
         """
-        draws = jnp.stack([uniform(word) for word in unpack(bits[0])])
-        outcome_bits, ending_bits = unpack(bits[1])
         deciding = run._choice.action == EMPTY
-        choice = _select(deciding, self._decide(run, deciding, draws), run._choice)
+        choice = _select(deciding, self._decide(run, luck.draws), run._choice)
         acting = (choice.action != EMPTY) & awake
 
         action = jnp.maximum(choice.action, 0)
-        arrival, reward, terminated = self.environment.step(run.position, action, outcome_bits)
+        arrival, reward, terminated = self.environment.step(run.position, action, luck.outcome)
         arrival, terminated = jnp.where(acting, arrival, run.position), terminated & acting
-        reward = jnp.where(acting, reward + bits[2], 0)
+        reward = jnp.where(acting, reward + luck.noise, 0)
         tick = jnp.asarray(awake, jnp.int32)
         ended, episode_step = terminated, run._episode_step
         if self.episode_limit is not None:
@@ -152,12 +176,12 @@ class Simulator:
             episode_step = jnp.where(ended, 0, episode_step + tick)
 
         # One draw serves both endings: β doesn't matter where a new episode starts.
-        next_action = self._next_action(run.memory, choice, arrival, ending_bits)
+        next_action = self._next_action(run.memory, choice, arrival, luck.ending)
         choice = choice._replace(
             action=jnp.where(acting & ~ended, next_action, EMPTY),
             duration=choice.duration + 1,
             reward=choice.reward + choice.discount * reward,
-            discount=choice.discount * self.mdp.discount,
+            discount=choice.discount * self.discount,
         )
         experience = Experience(
             state=choice.state,
@@ -170,12 +194,12 @@ class Simulator:
             terminated=terminated,
             episode_ended=ended,
             step=run.step,
-            last=Step(run.position, action, reward, jnp.where(terminated, 0, self.mdp.discount)),
-            draws=draws,
+            last=Step(run.position, action, reward, jnp.where(terminated, 0, self.discount)),
+            draws=luck.draws,
         )
         after = RunState(
             memory=self.agent.update(run.memory, experience),
-            position=jnp.where(ended, self.environment.reset(ending_bits), arrival),
+            position=jnp.where(ended, self.environment.starts.draw(luck.ending, ended), arrival),
             step=run.step + tick,
             _episode_step=episode_step,
             _choice=_select(awake, choice, run._choice),
@@ -184,12 +208,11 @@ class Simulator:
             run.position, acting, reward, deciding & acting, ended, ~acting & awake
         )
 
-    def _decide(self, run: RunState, deciding: jax.Array, draws: jax.Array) -> Choice:
-        # While an option runs the choice is ignored, so it may as well read a row in the cache.
-        state = jnp.where(deciding, run.position, run._choice.state)
+    def _decide(self, run: RunState, draws: jax.Array) -> Choice:
+        state, action_bits = run.position, self.num_actions.bit_length()
         slot = jnp.asarray(self.agent.choose(run.memory, state, draws, run.step), jnp.int32)
-        entry = lookup(self.slots, state * self.slots.shape[1] + slot).astype(jnp.int32)
-        row, action = entry >> self.action_bits, (entry & (1 << self.action_bits) - 1) - 1
+        entry = self.slots[state, slot].astype(jnp.int32)
+        row, action = entry >> action_bits, (entry & (1 << action_bits) - 1) - 1
         zero = jnp.zeros_like(run._choice.reward)
         return Choice(action, state, slot, row, jnp.int32(0), zero, zero + 1)
 
@@ -199,21 +222,20 @@ class Simulator:
         """What the choice does in the state where it has arrived: EMPTY if it ends there."""
         if not self.policy.size:
             return jnp.int32(EMPTY)
-        entry = choice.row * self.mdp.num_states + arrival
-        stops = choice.slot < self.mdp.num_actions
-        if self.termination.dtype != bool:
-            stops |= uniform(bits).astype(self.termination.dtype) < lookup(self.termination, entry)
+        entry, stops = (choice.row, arrival), choice.slot < self.num_actions
+        if self.termination is not None:
+            stops |= uniform(bits).astype(self.termination.dtype) < self.termination[entry]
         if interrupts := getattr(self.agent, "interrupts", None):
             stops |= interrupts(memory, choice.state, choice.slot, arrival)
-        return jnp.where(stops, EMPTY, lookup(self.policy, entry).astype(jnp.int32))
+        return jnp.where(stops, EMPTY, self.policy[entry].astype(jnp.int32))
 
     def _noise(self, step: jax.Array) -> jax.Array | float:
-        if self.mdp.reward_noise is None:
+        if self.reward_noise is None:
             return 0.0
         normal = 2**0.5 * jax.lax.erf_inv(
             2 * open_uniform(threefry(self.words, step, _NOISE)[0]) - 1
         )
-        return self.mdp.reward_noise * normal.astype(self.mdp.reward_noise.dtype)
+        return self.reward_noise * normal.astype(self.reward_noise.dtype)
 
 
 def _select(condition: jax.Array, one: Choice, other: Choice) -> Choice:

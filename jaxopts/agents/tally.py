@@ -9,8 +9,6 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxopts.agents.agent import Experience, Setting
-from jaxopts.agents.rows import added, entry, row_of
-from jaxopts.core.fusion import unfused
 from jaxopts.core.mdp import MDP
 from jaxopts.core.pytrees import is_traced
 from jaxopts.planning.dynamics import spread
@@ -93,34 +91,25 @@ def is_known(tally: Tally, c: ArrayLike) -> jax.Array:
     return tally._counts >= c
 
 
-def keeps(tally: Tally, experience: Experience, most: ArrayLike) -> jax.Array:
-    """Whether a choice has finished, and its pair has fewer than `most` samples."""
-    return experience.finished & (entry(tally._counts, experience.state, experience.slot) < most)
-
-
 def record(tally: Tally, experience: Experience, most: ArrayLike) -> tuple[Tally, jax.Array]:
     """Adds a finished choice unless its pair has `most` samples. Also gives its new count, or 0."""
-    count, real = entry(tally._counts, experience.state, experience.slot), tally._sums.dtype
+    pair, real = (experience.state, experience.slot), tally._sums.dtype
     # Read again after the write, the old count would make a GPU copy the table.
-    count = jax.lax.optimization_barrier(count)
+    count = jax.lax.optimization_barrier(tally._counts[pair])
     kept = experience.finished & (count < most)
-    # What isn't kept adds nothing to the first pair, which stays in the cache.
-    pair = jnp.where(kept, experience.state, 0), jnp.where(kept, experience.slot, 0)
-    share = kept.astype(real)
-    outcome, successors = experience.next_state, tally._successors
+    share, outcome, successors = kept.astype(real), experience.next_state, tally._successors
     if successors is not None:
-        seen = row_of(successors, *pair)
-        fits = (seen == outcome) | (seen < 0)
-        # One reduction finds the first place that fits, and in its last bit whether it is vacant.
-        found = unfused(jnp.where(fits, 2 * _range(len(seen)) + (seen < 0), 2 * len(seen)).min())
-        outcome, vacant = jnp.minimum(found >> 1, len(seen) - 1).astype(jnp.int32), found & 1 == 1
-        change = jnp.where(kept & vacant & ~experience.terminated, experience.next_state + 1, 0)
-        successors = added(successors, (*pair, outcome), change)
+        seen = successors[pair]
+        fits = (seen == experience.next_state) | (seen < 0)
+        outcome = jnp.where(fits.any(), fits.argmax(), len(seen) - 1)
+        is_new = kept & (seen[outcome] < 0) & ~experience.terminated
+        change = jnp.where(is_new, experience.next_state + 1, 0)
+        successors = successors.at[*pair, outcome].add(change)
     sums = share * jnp.stack([experience.reward, experience.duration.astype(real)])
     after = Tally(
-        _counts=added(tally._counts, pair, kept.astype(jnp.int32)),
-        _sums=added(tally._sums, pair, sums),
-        _weights=added(tally._weights, (*pair, outcome), share * experience.discount),
+        _counts=tally._counts.at[pair].add(kept.astype(jnp.int32)),
+        _sums=tally._sums.at[pair].add(sums),
+        _weights=tally._weights.at[*pair, outcome].add(share * experience.discount),
         _successors=successors,
         _discount=tally._discount,
     )
@@ -132,7 +121,3 @@ def means(tally: Tally) -> tuple[jax.Array, jax.Array, jax.Array]:
     counts = jnp.maximum(tally.counts, 1).astype(tally._sums.dtype)[..., None]
     sums = tally._sums / counts
     return sums[..., 0], sums[..., 1], tally._weights / counts
-
-
-def _range(size: int) -> jax.Array:
-    return jnp.arange(size, dtype=jnp.uint32)

@@ -9,8 +9,9 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxopts.agents.agent import Agent
-from jaxopts.agents.loop import MAX_STEPS, advance, checked_inputs
-from jaxopts.agents.step import Events, Problem, RunState, Simulator
+from jaxopts.agents.loop import MAX_STEPS, advance, checked_inputs, prepared
+from jaxopts.agents.step import Events, RunState
+from jaxopts.compiler.primitive import compiled
 from jaxopts.core.checks import check_count, check_positive, check_scalar
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
@@ -77,17 +78,17 @@ def _count(
     steps: int,
     every: int,
 ) -> jax.Array:
-    simulator, best = Simulator(Problem(words, mdp, None, agent, options)), solve(mdp, options)
+    (simulator, first), best = prepared(words, mdp, agent, options), solve(mdp, options)
 
     def stretch(number: int, carry: tuple[RunState, _Mistakes]) -> tuple[RunState, _Mistakes]:
         run, mistakes = carry
         values = evaluate(mdp, _current_policy(agent, run, best.q.shape), options).values
         mistakes = mistakes._replace(poor=values <= best.values - epsilon)
         length = jnp.minimum(every, steps - number * every).astype(jnp.int32)
-        return advance(simulator, run, mistakes, length)
+        return compiled(advance, "auto", simulator, run, mistakes, length)
 
     none = _Mistakes(jnp.zeros(mdp.num_states, bool), jnp.bool_(False), jnp.int32(0))
-    return jax.lax.fori_loop(0, -(-steps // every), stretch, (simulator.begin(), none))[1].steps
+    return jax.lax.fori_loop(0, -(-steps // every), stretch, (first, none))[1].steps
 
 
 def _current_policy(agent: Agent, run: RunState, shape: tuple[int, ...]) -> jax.Array:

@@ -2,7 +2,6 @@
 
 import importlib
 import inspect
-import os
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -56,8 +55,6 @@ def reproduce(
     from jaxopts.core.checks import check_count, plain_name, unknown
     from jaxopts.studies.findings import Bench
 
-    # What a study simulates in this process is small kernels, which XLA's threads only slow down.
-    os.environ.setdefault("PJRT_NPROC", "1")
     name = plain_name(study)
     if name not in _STUDIES:
         raise unknown("study", study, _STUDIES)

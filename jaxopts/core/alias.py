@@ -7,8 +7,6 @@ which would make a run depend on its batch.
 import jax
 import jax.numpy as jnp
 
-from jaxopts.core.fusion import lookup
-
 _BITS = 30
 
 
@@ -32,13 +30,13 @@ def alias_table(probabilities: jax.Array) -> jax.Array:
     return (kept << shift) | jnp.minimum(alias, len(probabilities) - 1)
 
 
-def alias_draw(tables: jax.Array, row: jax.Array | int, bits: jax.Array) -> jax.Array:
-    """Draws an outcome from one row of `tables` [rows, buckets] with 32 random bits."""
+def alias_draw(tables: jax.Array, place: tuple[jax.Array, ...], bits: jax.Array) -> jax.Array:
+    """Draws an outcome from the table at a place in `tables` […, buckets], with 32 random bits."""
     buckets = tables.shape[-1]
     shift = (buckets - 1).bit_length()
     draw = (bits >> (32 - _BITS)).astype(jnp.int32)
     bucket, coin = draw & (buckets - 1), draw >> shift
-    entry = lookup(tables, row * buckets + bucket)
+    entry = tables[*place, bucket]
     return jnp.where(coin < entry >> shift, bucket, entry & (buckets - 1))
 
 

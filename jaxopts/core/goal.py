@@ -1,43 +1,62 @@
-"""A task as one goal over shared dynamics, which a batch of runs can simulate without tables each.
+"""What a goal changes in a task: its rewards, where its episodes end, and where they start."""
 
-`Domain.task` gives a plain MDP, and notes on it how it was made. The note is no part of the pytree.
-Where it is lost, the MDP's own tables give the same steps; where it is used, `jit` drops them.
-"""
-
-import dataclasses
+from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 
-from jaxopts.core.mdp import MDP
 
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Goal:
-    """The state whose entry pays `reward` and ends an episode.
+class Goal(NamedTuple):
+    """One goal beside tables that don't show it, so that tasks with other goals can share them.
 
     Attributes:
-        dynamics: the MDP without it, all of whose starts are equally likely.
-        state: [] the goal.
+        number: [] 1 + the goal's state. It is 0 if there is none, or the tables show it already.
         reward: [] what the step into it pays.
     """
 
-    dynamics: MDP
-    state: jax.Array
+    number: jax.Array
     reward: jax.Array
 
-
-def noting(task: MDP, goal: Goal) -> MDP:
-    """The task, with the note that it is made of `goal`."""
-    vars(task)["_note"] = goal, _tables(task)
-    return task
+    def is_at(self, states: jax.Array) -> jax.Array:
+        """Whether each of some states is the goal."""
+        return states + 1 == self.number
 
 
-def goal_of(task: MDP) -> Goal | None:
-    """The goal that a task is made of, if that is noted and its tables are still the same."""
-    goal, tables = vars(task).get("_note", (None, ()))
-    return goal if all(a is b for a, b in zip(tables, _tables(task), strict=False)) else None
+def outcome_with_goals(
+    leaves: jax.Array, enters: jax.Array, goal_reward: jax.Array, reward: jax.Array, ends: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """A step's reward and whether it ends the episode, given whether it leaves or enters a goal."""
+    return jnp.where(leaves, 0, jnp.where(enters, goal_reward, reward)), ends | enters | leaves
 
 
-def _tables(task: MDP) -> tuple[jax.Array, ...]:
-    return task.successors, task.rewards, task.terminates, task.start
+@jax.jit
+def tables_with_goals(
+    is_goal: jax.Array,
+    goal_reward: jax.Array,
+    successors: jax.Array,
+    rewards: jax.Array,
+    terminates: jax.Array,
+    start: jax.Array,
+) -> dict[str, jax.Array]:
+    """The three tables that the goals in the mask `is_goal` [S] change. All may have batch axes."""
+
+    def one(is_goal: jax.Array, goal_reward: jax.Array, *tables: jax.Array) -> tuple:
+        successors, rewards, terminates, start = tables
+        leaves, enters = is_goal[:, None, None], is_goal[successors]
+        rest = jnp.where(is_goal, 0, start)
+        rest = jnp.where(rest.any(), rest, (~is_goal | is_goal.all()).astype(start.dtype))
+        start = jnp.where(is_goal.any(), rest / _pairwise_sum(rest), start)
+        return *outcome_with_goals(leaves, enters, goal_reward, rewards, terminates), start
+
+    tables = jnp.vectorize(one, signature="(s),(),(s,a,k),(s,a,k),(s,a,k),(s)->(s,a,k),(s,a,k),(s)")
+    with jax.numpy_rank_promotion("allow"):
+        results = tables(is_goal, goal_reward, successors, rewards, terminates, start)
+    return dict(zip(("rewards", "terminates", "start"), results, strict=True))
+
+
+def _pairwise_sum(values: jax.Array) -> jax.Array:
+    """A sum in a fixed order: `values.sum()` rounds differently in batches of different sizes."""
+    values = jnp.pad(values, (0, (1 << (len(values) - 1).bit_length()) - len(values)))
+    while len(values) > 1:
+        values = jnp.add(*jnp.split(values, 2))
+    return values[0]

@@ -6,15 +6,29 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
 from jaxopts.core.checks import as_flags, check_scalar, check_shape, refuse_where
 from jaxopts.core.dense import dense_from_outcomes, outcomes_from_dense
+from jaxopts.core.goal import Goal, tables_with_goals
 from jaxopts.core.gym_table import outcomes_from_gymnasium
-from jaxopts.core.pytrees import as_array, checked_pytree, is_traced
+from jaxopts.core.pytrees import as_array, checked_pytree, is_traced, unchecked_replace
 
 _SUM_TOLERANCE = 1e-5
 _PAIR = ("state", "action")
+
+
+class _ShowingTheGoal:
+    """A table of the MDP, which is read with the goal written into it."""
+
+    def __set_name__(self, _: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, mdp: "MDP | None", _: type | None = None) -> Any:
+        return self if mdp is None else vars(with_own_tables(mdp))[self.name]
+
+    def __set__(self, mdp: "MDP", table: Any) -> None:
+        vars(mdp)[self.name] = table
 
 
 @checked_pytree
@@ -35,12 +49,14 @@ class MDP:
 
     successors: jax.Array
     probabilities: jax.Array
-    rewards: jax.Array
-    terminates: jax.Array
-    available: jax.Array
-    start: jax.Array
-    discount: jax.Array
-    reward_noise: jax.Array | None
+    rewards: jax.Array = _ShowingTheGoal()  # type: ignore[assignment]
+    terminates: jax.Array = _ShowingTheGoal()  # type: ignore[assignment]
+    available: jax.Array  # type: ignore[misc]
+    start: jax.Array = _ShowingTheGoal()  # type: ignore[assignment]
+    discount: jax.Array  # type: ignore[misc]
+    reward_noise: jax.Array | None  # type: ignore[misc]
+    # Every MDP has this leaf, so that any two of one shape can be stacked.
+    _goal: Goal = dataclasses.field(init=False, repr=False)
 
     def __init__(
         self,
@@ -76,6 +92,7 @@ class MDP:
             start=as_array(np.full(shape[0], 1 / shape[0]) if start is None else start, real),
             discount=as_array(discount, real),
             reward_noise=None if reward_noise is None else as_array(reward_noise, real),
+            _goal=_no_goal(real),
         )
         self._check_shapes()
         self._check_values()
@@ -161,6 +178,41 @@ class MDP:
             refuse_where(_improbable(start), start, _PAIR, "start {:g} is not a probability")
             if abs(start.sum() - 1) > _SUM_TOLERANCE:
                 raise ValueError(f"start probabilities sum to {start.sum():g}, not 1")
+
+
+def with_goal(mdp: MDP, state: jax.Array, reward: jax.Array) -> MDP:
+    """The task of one goal, which keeps the tables of an MDP that has none beside them."""
+    return unchecked_replace(mdp, _goal=Goal(state + 1, reward))
+
+
+def with_goals(mdp: MDP, is_goal: jax.Array, reward: jax.Array) -> MDP:
+    """The task of the goals in a mask [S], which has them written into tables of its own."""
+    tables = mdp.successors, mdp.rewards, mdp.terminates, mdp.start
+    with jax.ensure_compile_time_eval():
+        return unchecked_replace(mdp, **tables_with_goals(is_goal, reward, *tables))
+
+
+def with_own_tables(task: MDP) -> MDP:
+    """The same task, with any goal written into its tables."""
+    number = task._goal.number
+    # JAX also fills pytrees with gradients, axes and other things that name no state.
+    if not (isinstance(number, jax.Array | np.ndarray | np.generic) and number.dtype.kind == "i"):
+        return task
+    if not is_traced(number) and not np.asarray(number).any():
+        return task
+    mdp, goal = parted(task)
+    with jax.ensure_compile_time_eval():
+        return with_goals(mdp, jax.nn.one_hot(number - 1, mdp.num_states, dtype=bool), goal.reward)
+
+
+def parted(task: MDP) -> tuple[MDP, Goal]:
+    """A task's tables without the goal that stands beside them, and that goal."""
+    goal = task._goal
+    return unchecked_replace(task, _goal=_no_goal(goal.reward.dtype, goal.number.shape)), goal
+
+
+def _no_goal(real: DTypeLike, shape: tuple[int, ...] = ()) -> Goal:
+    return Goal(as_array(np.zeros(shape), np.int32), as_array(np.zeros(shape), real))
 
 
 def _improbable(values: np.ndarray) -> np.ndarray:

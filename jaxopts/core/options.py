@@ -157,10 +157,14 @@ class OptionSet:
             return NotImplemented
         actions = _common_actions([self, other])
         later = jnp.where(other.menu == EMPTY, EMPTY, other.menu + self.num_options)
-        menu = jnp.concatenate([self.menu, later], axis=1)
+        # Each state's row goes on with the other's entries where its own end, and then with EMPTY.
+        both = jnp.concatenate([self.menu, later, jnp.full_like(self.menu, EMPTY)], axis=1)
+        own = (self.menu != EMPTY).sum(axis=1, keepdims=True, dtype=jnp.int32)
+        columns = jnp.arange(self.width + other.width, dtype=jnp.int32)[None]
+        sources = jnp.where(columns < own, columns, columns - own + self.width)
         real = jnp.result_type(self._termination, other._termination)
         return OptionSet(
-            menu=jnp.sort(menu.astype(jnp.uint32), axis=1).astype(jnp.int32),  # EMPTY sorts last
+            menu=jnp.take_along_axis(both, sources, axis=1, mode="clip"),
             _rows=jnp.concatenate([self._rows, other._rows + len(self._policy)]),
             _policy=jnp.concatenate([self._policy, other._policy]),
             _termination=jnp.concatenate([self._termination, other._termination], dtype=real),

@@ -23,7 +23,7 @@ def checked_pytree(cls: type[T]) -> type[T]:
     traced = [field.name for field in fields if field.name not in static]
 
     def flatten(node: T) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
-        leaves = [(jax.tree_util.GetAttrKey(name), getattr(node, name)) for name in traced]
+        leaves = [(jax.tree_util.GetAttrKey(name), vars(node)[name]) for name in traced]
         return leaves, tuple(getattr(node, name) for name in static)
 
     def unflatten(constants: tuple[Any, ...], leaves: Iterable[Any]) -> T:
@@ -64,6 +64,15 @@ def require_concrete(name: str, *trees: Any) -> None:
             f"{name} runs on the host, since the size of its result depends on its inputs: "
             "call it outside jit and vmap, and pass the result in"
         )
+
+
+def unfoldable(tree: T) -> T:
+    """The same arrays, hidden from XLA's constant folding.
+
+    Arrays that a jitted function closes over are constants. XLA would work out at compile time all
+    that follows from them, which takes a hundred times as long as at run time.
+    """
+    return jax.tree.map(jax.lax.optimization_barrier, tree)
 
 
 def as_array(value: Any, dtype: DTypeLike | None = None) -> jax.Array:

@@ -5,8 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
-_PARITY = np.uint32(0x1BD11BDA)
+from jaxopts.compiler.threefry import threefry_rounds
 
 
 def key_words(key: jax.Array) -> jax.Array:
@@ -21,21 +20,13 @@ def key_words(key: jax.Array) -> jax.Array:
 
 @jax.jit  # so that its 120 operations are traced and batched once
 def threefry(words: jax.Array, first: ArrayLike, second: ArrayLike) -> tuple[jax.Array, jax.Array]:
-    """Threefry-2x32 with 20 rounds (Salmon et al. 2011): 64 random bits for each counter pair.
+    """64 random bits for each pair of counters.
 
-    It gives the bits of JAX's own generator. Written as plain arithmetic it fuses into one
+    They are those of JAX's own generator. Written as plain arithmetic they fuse into one
     vectorised loop, where `jax.random` runs a loop of small kernels on the CPU.
     """
-    keys = (words[0], words[1], words[0] ^ words[1] ^ _PARITY)
-    x = jnp.asarray(first).astype(jnp.uint32) + keys[0]
-    y = jnp.asarray(second).astype(jnp.uint32) + keys[1]
-    for block in range(5):
-        for rotation in _ROTATIONS[block % 2]:
-            x = x + y
-            y = x ^ ((y << rotation) | (y >> (32 - rotation)))
-        x = x + keys[(block + 1) % 3]
-        y = y + keys[(block + 2) % 3] + (block + 1)
-    return x, y
+    counters = (jnp.asarray(counter).astype(jnp.uint32) for counter in (first, second))
+    return threefry_rounds(words[0], words[1], *counters)
 
 
 def uniform(bits: jax.Array) -> jax.Array:

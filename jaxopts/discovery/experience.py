@@ -12,7 +12,6 @@ from jax.typing import ArrayLike
 from jaxopts.agents.agent import Experience, Setting
 from jaxopts.agents.loop import MAX_STEPS, train
 from jaxopts.agents.macro_q import MacroQ
-from jaxopts.agents.rows import entry, with_entry
 from jaxopts.core.checks import check_count, check_scalar, unknown
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet, build_menu, from_tables, no_options, tables
@@ -131,15 +130,15 @@ class _Timed:
     agent: MacroQ
 
     def init(self, setting: Setting) -> _Clocked:
-        return _Clocked(self.agent.init(setting), jnp.zeros_like(setting.q[:, :1]))
+        return _Clocked(self.agent.init(setting), jnp.zeros_like(setting.q[:, 0]))
 
     def choose(self, memory: _Clocked, *situation: jax.Array) -> jax.Array:
         return self.agent.choose(memory.q, *situation)
 
     def update(self, memory: _Clocked, e: Experience) -> _Clocked:
-        old, ahead = (entry(memory.steps, state, 0) for state in (e.state, e.next_state))
+        old, ahead = memory.steps[e.state], memory.steps[e.next_state]
         new = old + self.agent.alpha * (1 + jnp.where(e.terminated, 0, ahead) - old)
-        steps = with_entry(memory.steps, e.state, 0, jnp.where(e.finished, new, old))
+        steps = memory.steps.at[e.state].set(jnp.where(e.finished, new, old))
         return _Clocked(self.agent.update(memory.q, e), steps)
 
 
@@ -214,7 +213,7 @@ def _targets_by_steps(
         key, sources, steps = task
         return jax.vmap(draw, (0, 0, None))(jax.random.split(key, len(sources)), sources, steps)
 
-    return jax.lax.map(in_task, (keys, sources, steps[..., 0]))
+    return jax.lax.map(in_task, (keys, sources, steps))
 
 
 @functools.partial(jax.jit, static_argnames="each")

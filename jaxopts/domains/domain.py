@@ -9,10 +9,9 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxopts.core.checks import check_number, check_scalar, check_shape, check_switch
-from jaxopts.core.environment import is_even
-from jaxopts.core.goal import Goal, noting
-from jaxopts.core.mdp import MDP
+from jaxopts.core.mdp import MDP, with_goal, with_goals, with_own_tables
 from jaxopts.core.pytrees import as_array, checked_pytree, is_traced, unchecked_replace
+from jaxopts.core.starts import is_even
 
 
 @checked_pytree
@@ -40,7 +39,6 @@ class Domain:
     episodic: bool = dataclasses.field(metadata={"static": True})
     cells: jax.Array | None
     shape: tuple[int, int] | None = dataclasses.field(metadata={"static": True})
-    _even_start: bool = dataclasses.field(init=False, repr=False, metadata={"static": True})
 
     def __init__(
         self,
@@ -71,7 +69,7 @@ class Domain:
         if cells is not None:
             check_shape("cells", cells, (dynamics.num_states, 2), "[S, 2]")
         vars(self).update(
-            dynamics=dynamics,
+            dynamics=with_own_tables(dynamics),
             goals=_goal_vector(goals, dynamics.num_states),
             goal_reward=as_array(goal_reward, dynamics.rewards.dtype),
             default_goal=default_goal,
@@ -79,7 +77,6 @@ class Domain:
             episodic=episodic,
             cells=None if cells is None else as_array(cells, np.int32),
             shape=shape,
-            _even_start=not is_traced(dynamics.start) and bool(is_even(dynamics.start)),
         )
 
     @property
@@ -105,19 +102,15 @@ class Domain:
             mdp = unchecked_replace(mdp, discount=as_array(discount, mdp.discount.dtype))
         if not len(goals):
             return mdp
+        is_goal = _mask(goals, self.num_states)
         if not self.episodic:
-            pays = jnp.zeros(self.num_states, bool).at[goals].set(True)[:, None, None]
-            return unchecked_replace(mdp, rewards=jnp.where(pays, self.goal_reward, mdp.rewards))
-        # Only these three depend on the goal, so a batch of tasks shares all other tables.
-        rewards, terminates, start = _with_goals(self.dynamics, goals, self.goal_reward)
-        task = unchecked_replace(mdp, rewards=rewards, terminates=terminates, start=start)
-        # `jax.tree.map` can make the starts uneven behind `_even_start`'s back. If they are traced
-        # it is too late to fall back on the tables, and a NaN is better than a wrong number.
-        even = len(goals) == 1 and shares_tables(self) and is_even(mdp.start)
-        if not is_traced(even) and not even:
-            return task
-        reward = jnp.where(even, self.goal_reward, jnp.nan)
-        return noting(task, Goal(dynamics=self.dynamics, state=goals[0], reward=reward))
+            rewards = jnp.where(is_goal[:, None, None], self.goal_reward, mdp.rewards)
+            return unchecked_replace(mdp, rewards=rewards)
+        # A goal stays beside the tables, so that a batch shares them. A known one is written in,
+        # unless that would round uneven starts, and so change a run that draws from them.
+        if len(goals) == 1 and (is_traced(goals, mdp.start) or not is_even(np.asarray(mdp.start))):
+            return with_goal(mdp, goals[0], self.goal_reward)
+        return with_goals(mdp, is_goal, self.goal_reward)
 
     def sample_task(self, key: jax.Array, discount: ArrayLike | None = None) -> MDP:
         """The task of a row drawn uniformly from `goal_sets`, or else of one of `goals`."""
@@ -149,7 +142,7 @@ def goal_states(world: Domain, goal: Any) -> jax.Array:
 
 def shares_tables(world: Domain) -> bool:
     """Whether the learner needs no tables of its own for each goal."""
-    return world.episodic and world._even_start and world.goal_sets is None and world.num_states > 1
+    return world.episodic and world.goal_sets is None
 
 
 def task_names(world: Domain) -> np.ndarray:
@@ -175,7 +168,8 @@ def as_domain(world: Domain | MDP) -> Domain:
 def graph_of(world: Domain | MDP) -> MDP:
     """Only the arrays that decide the state graph, which stay concrete when a goal is traced."""
     rest = dict.fromkeys(("rewards", "terminates", "start", "discount", "reward_noise"))
-    return unchecked_replace(dynamics_of(world), **rest)
+    mdp = dynamics_of(world)
+    return unchecked_replace(mdp, **rest, _goal=jax.tree.map(lambda _: None, mdp._goal))
 
 
 def dynamics_of(world: Domain | MDP) -> MDP:
@@ -194,21 +188,6 @@ def _goal_vector(goals: Any, states: int) -> jax.Array:
     return as_array(vector, np.int32)
 
 
-@jax.jit
-def _with_goals(
-    mdp: MDP, goals: jax.Array, goal_reward: jax.Array
-) -> tuple[jax.Array, jax.Array, jax.Array]:
-    is_goal = jnp.zeros(mdp.num_states, bool).at[goals].set(True)
-    enters, leaves = is_goal[mdp.successors], is_goal[:, None, None]
-    rewards = jnp.where(leaves, 0, jnp.where(enters, goal_reward, mdp.rewards))
-    start = jnp.where(is_goal, 0, mdp.start)
-    start = jnp.where(start.any(), start, (~is_goal | is_goal.all()).astype(start.dtype))
-    return rewards, mdp.terminates | enters | leaves, start / _pairwise_sum(start)
-
-
-def _pairwise_sum(values: jax.Array) -> jax.Array:
-    """A sum in a fixed order: `values.sum()` rounds differently in batches of different sizes."""
-    values = jnp.pad(values, (0, (1 << (len(values) - 1).bit_length()) - len(values)))
-    while len(values) > 1:
-        values = jnp.add(*jnp.split(values, 2))
-    return values[0]
+def _mask(goals: jax.Array, states: int) -> jax.Array:
+    with jax.ensure_compile_time_eval():
+        return jnp.zeros(states, bool).at[goals].set(True)

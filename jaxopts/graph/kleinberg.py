@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxopts.core.fusion import unfused
 from jaxopts.core.mdp import MDP
 from jaxopts.core.streams import open_uniform, threefry
 from jaxopts.graph.distances import UNREACHABLE, adjacency, hops_from
@@ -49,7 +48,25 @@ def draw_sources(words: jax.Array, eligible: jax.Array, count: int) -> jax.Array
     if count == len(eligible):
         return states
     lots = (threefry(words, states, _SOURCE_STREAM)[0] >> 1).astype(jnp.int32)
-    return jnp.sort(jnp.argsort(jnp.where(eligible, ~lots, 0))[:count].astype(jnp.int32))
+    drawn = _largest(jnp.where(eligible, lots, -1), count)
+    places = jnp.where(drawn, jnp.cumsum(drawn, dtype=jnp.int32) - 1, count)
+    return jnp.zeros(count, jnp.int32).at[places].set(states, mode="drop")
+
+
+def _largest(lots: jax.Array, count: int) -> jax.Array:
+    """Marks the `count` largest of some integers from −1 up; among equals, the first ones.
+
+    It finds the smallest of them bit by bit, which is several times as fast as sorting.
+    """
+    lots = (lots + 1).astype(jnp.uint32)
+
+    def refine(bar: jax.Array, bit: jax.Array) -> tuple[jax.Array, None]:
+        return jnp.where((lots >= bar + bit).sum() >= count, bar + bit, bar), None
+
+    bits = jnp.uint32(2**31) >> jnp.arange(32, dtype=jnp.uint32)
+    bar = jax.lax.scan(refine, jnp.uint32(0), bits)[0]
+    above, level = lots > bar, lots == bar
+    return above | level & (above.sum() + jnp.cumsum(level) <= count)
 
 
 def draw_target(
@@ -75,6 +92,8 @@ def draw_target(
     nearness = -jnp.asarray(r, jnp.float32) * jnp.log(remoteness / reach[0])
     scores = jnp.log(sizes.astype(jnp.float32)) + nearness + gumbel
     allowed = (sizes > 0) & (hops >= reach[0]) & (hops <= reach[1])
-    ring = jnp.argmax(jax.vmap(unfused)(jnp.where(allowed, scores, -jnp.inf)))
+    scores = jnp.where(allowed, scores, -jnp.inf)
+    # On a CPU, `argmax` would take the logarithms into its own loop, one number at a time.
+    ring = jnp.where(scores == scores.max(), hops, len(hops)).min()
     member = threefry(words, source, _MEMBER_STREAM)[0] % sizes[ring].astype(jnp.uint32)
     return jnp.asarray(rings.order)[row, bounds[ring] + member.astype(jnp.int32)]

@@ -81,7 +81,7 @@ def length_table(side: jax.Array, dimensions: int, r: ArrayLike) -> jax.Array:
     """The alias table of an edge's length d less 1: d^−r, times the ways to cut d into parts."""
     lengths = jnp.arange(1, MAX_SPAN + 1, dtype=jnp.float32)
     weights = (dimensions - 1) * jnp.log(lengths + dimensions - 1) - r * jnp.log(lengths)
-    return alias_table(jax.nn.softmax(weights, where=lengths <= dimensions * (side - 1)))[None]
+    return alias_table(jax.nn.softmax(weights, where=lengths <= dimensions * (side - 1)))
 
 
 def long_edge(
@@ -95,7 +95,7 @@ def long_edge(
     dimensions = len(node)
     number = sum(node[axis] * side**axis for axis in range(dimensions))
     bits, more = threefry(words, number, attempt * dimensions + jnp.arange(dimensions))
-    length = 1 + alias_draw(lengths, 0, bits[0])
+    length = 1 + alias_draw(lengths, (), bits[0])
     places = length + dimensions - 1
     cuts = _sorted([_below(word, places) for word in bits[1:]])
     parts = jnp.diff(jnp.stack([jnp.int32(-1), *cuts, places])) - 1

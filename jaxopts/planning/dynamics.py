@@ -5,7 +5,7 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from jaxopts.core.fusion import take
+from jaxopts.core.indexing import take
 from jaxopts.core.mdp import MDP
 
 _MAX_UNROLLED = 64

@@ -6,6 +6,7 @@ import functools
 import operator
 import platform
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
@@ -16,6 +17,7 @@ import numpy as np
 
 from jaxopts._version import __version__
 from jaxopts.agents.loop import learn
+from jaxopts.compiler.primitive import Backend, FallbackWarning
 from jaxopts.core.options import OptionSet, trimmed
 from jaxopts.core.pytrees import unchecked_replace, unstack
 from jaxopts.domains.domain import Domain, named_task
@@ -69,6 +71,7 @@ class Job:
     points: int
     seed: int
     agents_per_set: int
+    backend: Backend
     import_paths: tuple[str, ...]
     sources: dict[str, str]
 
@@ -95,7 +98,8 @@ Result = tuple[dict[str, np.ndarray], dict[str, str]]
 def compute(shard: Shard) -> Result:
     """The shard's variables, and the versions of what computed them."""
     sys.path.extend(path for path in shard.job.import_paths if path not in sys.path)
-    with jax.enable_x64(False):
+    # The coordinator has given any warning about the back end already.
+    with jax.enable_x64(False), warnings.catch_warnings(action="ignore", category=FallbackWarning):
         kit = _kit_for(shard.job)
         numbers, config = np.unique(shard.config, return_inverse=True)
         settings = _stack([_settings(shard.job, shard.configs[n]) for n in numbers.tolist()])
@@ -112,7 +116,7 @@ def compute(shard: Shard) -> Result:
                 kit.most = -(-len(runs) // 2)  # the device's memory ran out
     results = jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *batches)
     index = {name: getattr(shard, name) for name in ("config", "task", "seed", "goal")}
-    return index | results, versions()
+    return index | results, versions() | {"backend": shard.job.backend}
 
 
 def versions() -> dict[str, str]:
@@ -178,6 +182,7 @@ class _Kit:
             kinds=tuple("traced" if part.kind == "host" else part.kind for part in job.parts),
             steps=job.steps,
             points=job.points,
+            backend=job.backend,
         )
         return jax.device_get(results)
 
@@ -246,7 +251,7 @@ def _stack(trees: Sequence[Any]) -> Any:
     return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
 
 
-@functools.partial(jax.jit, static_argnames=("kinds", "steps", "points"))
+@functools.partial(jax.jit, static_argnames=("kinds", "steps", "points", "backend"))
 def _learn_batch(
     run_keys: jax.Array,
     world: Domain,
@@ -256,12 +261,20 @@ def _learn_batch(
     kinds: tuple[Kind, ...],
     steps: int,
     points: int,
+    backend: Backend,
 ) -> Table:
     def one(key: jax.Array, goal: jax.Array, settings: Table, sets: list[OptionSet]) -> Table:
         mdp = named_task(world, goal, settings["discount"])
         options, limit = sum(sets[1:], sets[0]), settings["episode_limit"]
         run = learn(
-            key, mdp, settings["agent"], options, steps=steps, points=points, episode_limit=limit
+            key,
+            mdp,
+            settings["agent"],
+            options,
+            steps=steps,
+            points=points,
+            episode_limit=limit,
+            backend=backend,
         )
         names = ("total_reward", "curve", "episodes", "decisions")
         return {n: getattr(run, n) for n in names} | {"stranded": run.stranded.astype(jnp.int8)}

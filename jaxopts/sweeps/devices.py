@@ -44,7 +44,7 @@ class Workforce:
     @property
     def shard_steps(self) -> int:
         """The steps in a shard: about two seconds' worth, which is all that a crash can lose."""
-        return 4 * 10**9 if self.gpus else 5 * 10**7
+        return 4 * 10**9 if self.gpus else 15 * 10**7
 
 
 def local_workforce(workers: int | None, most: int) -> Workforce:

@@ -39,8 +39,9 @@ class Experiment:
 
     @functools.cached_property
     def to_json(self) -> str:
-        """The stored form."""
+        """The stored form. Like the device, the back end is noted in each shard's versions."""
         spec = msgspec.to_builtins(self.spec)
+        del spec["backend"]
         record = {"spec": spec, "map": self.map_text, "tasks": self.tasks}
         return json.dumps({"format_version": FORMAT_VERSION} | record)
 

@@ -11,9 +11,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxopts.agents.loop import checked_inputs
+from jaxopts.agents.loop import checked_inputs, learn
 from jaxopts.agents.step import setting_of
 from jaxopts.core.checks import naming
+from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet, blank_options, fit_options, no_options
 from jaxopts.core.pytrees import HostOnly, unchecked_replace
 from jaxopts.discovery.small_world import check_exponent
@@ -29,6 +30,7 @@ from jaxopts.sweeps.methods import (
     FIXED,
     LEARNT,
     NONE,
+    blaming,
     find,
     importing_from,
     is_custom,
@@ -70,7 +72,7 @@ def prepare(spec: Spec, base: Path) -> tuple[Experiment, np.ndarray, list[Group]
             domain = identity(config.domain), config.learns_options and config.discount
             group = (domain, agents[identity(config.agent)], *parts)
             members.setdefault(group, []).append(number)
-        groups, built = [], {}
+        groups, built, tried = [], {}, set()
         for (domain, agent, *parts), numbers in members.items():
             config = configs[numbers[0]]
             world = inputs.world(config.domain)
@@ -85,6 +87,10 @@ def prepare(spec: Spec, base: Path) -> tuple[Experiment, np.ndarray, list[Group]
                 for discount in {configs[number].discount for number in numbers}:
                     checked_inputs(world.task([], discount), make_agent(config), _blank(job))
             shape, run_bytes = _compiled_shape(job, agent), _run_bytes(job, config)
+            if is_custom(config.agent["name"]) and agent not in tried:
+                tried.add(agent)
+                with naming(f"[agent] {config.agent['label']}"):
+                    _try_compiling(job, config)
             groups.append(Group(job=job, configs=numbers, shape=shape, run_bytes=run_bytes))
     return Experiment(spec=spec, tasks=len(goals), map_text=inputs.map_text), goals, groups
 
@@ -99,14 +105,27 @@ def _job(spec: Spec, world: Domain, parts: tuple[Part, ...], paths: tuple[str, .
         points=spec.points,
         seed=spec.seed,
         agents_per_set=spec.agents_per_set,
+        backend=spec.backend,
         import_paths=paths,
         sources={name: source_digest(name) for name in names if is_custom(name)},
     )
 
 
+def _try_compiling(job: Job, config: Config) -> None:
+    """Warns or raises if a user's agent can't be compiled: once, and before any work starts."""
+
+    def total(agent: Any, mdp: MDP, options: OptionSet) -> jax.Array:
+        run = learn(jax.random.key(0), mdp, agent, options, steps=1, points=1, backend=job.backend)
+        return run.total_reward
+
+    if job.backend != "xla":
+        with blaming("compiling it"):
+            jax.jit(total).lower(make_agent(config), job.world.dynamics, _blank(job))
+
+
 def _compiled_shape(job: Job, agent: tuple[Any, ...]) -> str:
     sets = [(part.kind, _shapes(part.example)) for part in job.parts]
-    return repr((job.steps, job.points, _shapes(job.world), agent, sets))
+    return repr((job.steps, job.points, job.backend, _shapes(job.world), agent, sets))
 
 
 def _part(table: Table, world: Domain, inputs: Inputs) -> Part:

@@ -124,8 +124,6 @@ def _environment(number: int, workforce: Workforce) -> dict[str, str]:
         environment["JAX_COMPILATION_CACHE_DIR"] = cache
         environment.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     if not workforce.gpus:
-        # XLA takes fresh memory for each batch, which on large maps is far cheaper in huge pages.
-        environment.setdefault("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
         # One XLA thread is as fast as a pinned core, and two sweeps can't pin the same one.
         return environment | {"JAX_PLATFORMS": "cpu", "PJRT_NPROC": "1"}
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")

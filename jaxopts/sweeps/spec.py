@@ -15,6 +15,7 @@ import msgspec
 import numpy as np
 
 from jaxopts.agents.loop import MAX_STEPS
+from jaxopts.compiler.primitive import BACKENDS, Backend
 from jaxopts.core.checks import naming, plain_name, unknown
 from jaxopts.core.files import read_text
 from jaxopts.discovery.subgoals import as_text
@@ -52,6 +53,7 @@ class Spec(msgspec.Struct, forbid_unknown_fields=True, kw_only=True, frozen=True
     points: Annotated[int, msgspec.Meta(ge=1, le=100_000)] = 100
     discount: _Fraction | list[_Fraction] | None = None
     episode_limit: _Count | list[_Count] | None = None
+    backend: Backend = "auto"
 
 
 def read_spec(path: Path) -> Spec:
@@ -74,6 +76,10 @@ def resolve(table: Mapping[str, Any]) -> Spec:
         top["tasks"] = plain_name(top["tasks"])
         if top["tasks"] != "all":
             raise ValueError(f'tasks must be "all" or a whole number, not "{top["tasks"]}"')
+    if "backend" in top:
+        top["backend"] = plain_name(_convert("backend", top["backend"], str))
+        if top["backend"] not in BACKENDS:
+            raise unknown("backend", top["backend"], BACKENDS)
     top["domain"] = _domain(top["domain"])
     top["agent"] = [_agent(t) for t in _tables(top.get("agent", {}), "[agent]")]
     top["options"] = [
