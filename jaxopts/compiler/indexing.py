@@ -38,6 +38,7 @@ class _Window:
 
     Attributes:
         fits: whether it begins exactly there.
+        lane: the run that it is for, if it was made inside `each_run`.
     """
 
     def __init__(self, array: Array, sizes: Shape, indices: dict[int, Index]) -> None:
@@ -49,12 +50,15 @@ class _Window:
                 index, inside = clamped(index, room)
                 self.fits &= inside
             corner.append(index if room else 0)
-        self.first = ravel(self.code, corner, array.shape)
+        self.first, self.lane = ravel(self.code, corner, array.shape), self.code.current
         self.length = contiguous(array.shape, sizes)
 
     def place(self, offsets: Coordinates) -> Index:
         """Where an element of the window lies in the array."""
-        return plus(self.first, ravel(self.code, offsets, self.array.shape))
+        first = self.first
+        if self.lane is None and isinstance(first, Value):  # it holds the windows of all runs
+            first = self.code.own(first)
+        return plus(first, ravel(self.code, offsets, self.array.shape))
 
     def read(self, offsets: Coordinates) -> Value:
         """An element. The others of its row are loaded with it, since they will be wanted too."""

@@ -66,12 +66,13 @@ def _with_constants_as_inputs(closed: Any) -> Any:
     return core.ClosedJaxpr(core.Jaxpr([], inputs, jaxpr.outvars, jaxpr.eqns, debug_info=info), [])
 
 
-def _first_effect(closed: Any) -> str:
-    try:
-        flatten(closed)
-    except Unsupported as error:
-        return str(error)
-    return "a side effect"
+def _first_effect(jaxpr: Any) -> Unsupported:
+    """The operation that gives a jaxpr a side effect, such as printing."""
+    equation = next(equation for equation in jaxpr.eqns if equation.effects)
+    inner = [each for each in core.jaxprs_in_params(equation.params) if each.effects]
+    error = _first_effect(inner[0]) if inner else Unsupported(f"the operation {equation.primitive}")
+    error.locate([equation.source_info])
+    return error
 
 
 def _fall_back(backend: Backend, reason: object) -> None:
@@ -104,11 +105,13 @@ def _types(
     *operands: Any, jaxpr: Any, sizes: tuple[int, ...], kept: tuple[int, ...], **_: Any
 ) -> Any:
     varying = frozenset().union(*(operand.manual_axis_type.varying for operand in operands))
+    mesh = max((operand.sharding.mesh for operand in operands), key=lambda mesh: not mesh.empty)
     return [
         jax.core.ShapedArray(
             (*sizes, *aval.shape),
             aval.dtype,
             weak_type=aval.weak_type,
+            sharding=jax.NamedSharding(mesh, jax.P()),
             manual_axis_type=jax.sharding.ManualAxisType(varying=varying),
         )
         for aval in (jaxpr.out_avals[number] for number in kept)

@@ -51,7 +51,8 @@ RULES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(ELEMENTWISE, _elementwise),
     **dict.fromkeys(reductions.FOLDS, reductions.reduce),
     **dict.fromkeys(indexing.COMBINERS, indexing.scatter),
-    **dict.fromkeys(("copy", "name", "optimization_barrier", "pvary", "stop_gradient"), _unchanged),
+    **dict.fromkeys(("copy", "name", "optimization_barrier", "stop_gradient"), _unchanged),
+    **dict.fromkeys(("pvary", "reshard"), _unchanged),  # a run is on one device
     **dict.fromkeys(("bitcast_convert_type", "random_wrap", "random_unwrap"), shapes.bitcast),
     **dict.fromkeys(("reshape", "squeeze"), shapes.reshape),
     **dict.fromkeys(("concatenate", "stack"), shapes.concatenate),

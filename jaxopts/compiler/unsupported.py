@@ -27,16 +27,20 @@ class Unsupported(Exception):
     def __str__(self) -> str:
         return f"{self.what} at {self.line}" if self.line else self.what
 
+    def locate(self, sources: Sequence[Any]) -> None:
+        """Takes the user's innermost line among JAX's source records, unless it has a line."""
+        frames = (f for source in sources if source.traceback for f in source.traceback.frames)
+        lines = (f"{f.file_name}:{f.line_num}" for f in frames if _is_users(f.file_name))
+        self.line = self.line or next(lines, "")
+
 
 @contextlib.contextmanager
 def located(sources: Sequence[Any]) -> Iterator[None]:
-    """Gives an `Unsupported` the innermost line of the user's among JAX's source records."""
+    """Locates an `Unsupported` that is raised inside."""
     try:
         yield
     except Unsupported as error:
-        frames = (f for source in sources if source.traceback for f in source.traceback.frames)
-        lines = (f"{f.file_name}:{f.line_num}" for f in frames if _is_users(f.file_name))
-        error.line = error.line or next(lines, "")
+        error.locate(sources)
         raise
 
 

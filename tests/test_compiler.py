@@ -1,0 +1,116 @@
+"""Whole programs in the compiler: loops, branches, writes in place, and batches."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from programs import RandomProgram, assert_same
+from support import slow
+
+from jaxopts.compiler.kernel import write_kernel
+from jaxopts.compiler.primitive import compiled
+from jaxopts.compiler.program import flatten
+
+SHAPES = [(7, 5), (4, 3), (3, 34), (11, 4)]
+
+
+@pytest.mark.parametrize("seed", [*range(24), *map(slow, range(24, 200))])
+def test_a_random_program_gives_jaxs_answer(seed):
+    rng, shape, runs = np.random.default_rng(seed), SHAPES[seed % 4], [19, 3, 1][seed % 3]
+    shared, own = (rng.integers(-9, 9, size, np.int32) for size in (shape, (runs, *shape)))
+    numbers = rng.integers(-50, 50, (runs, 2), np.int32)
+
+    def program(shared, one, twice, numbers):
+        return RandomProgram(seed)([shared, one, twice], [jnp.int32(3), *numbers])
+
+    assert_same(program, shared, own, own, numbers, in_axes=(None, 0, 0, 0))
+
+
+def looped(turn):
+    """Six turns of a function of two tables and an index, which gives two tables."""
+
+    def program(a, b, n):
+        return jax.lax.fori_loop(0, 6, lambda i, tables: turn(*tables, (n + i) % len(a)), (a, b))
+
+    return program
+
+
+HAZARDS = {
+    "swapped": lambda a, b, n: (b.at[n].add(1), a),
+    "old after new": lambda a, b, n: (a.at[n].add(1), a.at[n].add(1) * 2 - a),
+    "twice": lambda a, b, n: (a.at[n].add(b[n]),) * 2,
+    "reversed": lambda a, b, n: (a[::-1].at[n].set(b[n]), b),
+    "each from the other": lambda a, b, n: (a + b, a - b.at[n].set(0)),
+    "chosen": lambda a, b, n: (jnp.where(n % 2, a.at[n].add(1), b), jnp.where(n % 3, b, a)),
+    "inner loop": lambda a, b, n: (jax.lax.fori_loop(0, n, lambda i, c: c.at[i].add(a[0]), a), b),
+    "long": lambda a, b, n: (sum((a * k for k in range(300)), b), b),
+}
+
+
+@pytest.mark.parametrize("name", HAZARDS)
+def test_a_table_is_not_overwritten_while_it_is_needed(name):
+    a, b = np.random.default_rng(0).integers(-9, 9, (2, 10, 9, 5), np.int32)
+    assert_same(looped(HAZARDS[name]), a, b, np.arange(10, dtype=np.int32))
+
+
+def write(q, n):
+    return q.at[n, 0].add(q[n + 1].max())
+
+
+@pytest.mark.parametrize(
+    "turn",
+    [
+        write,
+        lambda q, n: jnp.where(n > 3, write(q, n), q),
+        lambda q, n: jax.lax.cond(n > 3, write, lambda q, _: q, q, n),
+        lambda q, n: jax.lax.fori_loop(0, n, lambda i, q: write(q, i), write(q, n)),
+        lambda q, n: write(q, n).at[n + 1].set(q[n]),
+        lambda q, n: 0.9 * write(q, n),
+    ],
+    ids=["plain", "where", "cond", "inner loop", "old after new", "whole table"],
+)
+def test_a_table_that_is_not_needed_again_is_written_in_place(turn):
+    q = np.zeros((1000, 4), np.float32)
+    jaxpr = jax.make_jaxpr(lambda q, n: jax.lax.fori_loop(0, 9, lambda _, q: turn(q, n), q))(q, 0)
+    kernel = write_kernel(flatten(jaxpr), [(0,), (0,)], [0], lanes=8)
+    assert 8 * q.nbytes <= kernel.scratch_bytes < 1.1 * 8 * q.nbytes
+
+
+def test_a_loop_in_a_branch_runs_only_in_the_runs_that_take_it():
+    def program(n):
+        def countdown(n):
+            return jax.lax.while_loop(lambda c: c[0] != 0, lambda c: (c[0] - 2, c[1] + 1), (n, 0))[
+                1
+            ]
+
+        return jax.lax.cond(n % 2 == 0, countdown, lambda n: -1, n)  # an odd n would never end
+
+    found = jax.vmap(lambda n: compiled(program, "compiled", n))(np.arange(9))
+    assert found.tolist() == [0, -1, 1, -1, 2, -1, 3, -1, 4]
+
+
+def test_nested_batches_may_share_a_table_along_any_axis():
+    def program(a, b, c):
+        return a.at[c].add(b[c]).sum(axis=0), b[c, 0]
+
+    def nested(function):
+        inner = jax.vmap(jax.vmap(function, (1, None, 0)), (None, 0, None))
+        return jax.vmap(inner, (None, 2, 1))
+
+    rng = np.random.default_rng(0)
+    arguments = [rng.integers(9, size=s) for s in ((9, 3, 5), (7, 9, 2, 5), (3, 2))]
+    ours = nested(lambda *x: compiled(program, "compiled", *x))(*arguments)
+    for found, wanted in zip(ours, nested(program)(*arguments), strict=True):
+        np.testing.assert_array_equal(found, wanted, strict=True)
+
+
+def test_an_empty_batch_has_empty_results():
+    assert jax.vmap(lambda x: compiled(jnp.sum, "auto", x))(np.zeros((0, 4))).shape == (0,)
+
+
+def test_a_product_is_fused_with_its_sum_only_if_nothing_else_uses_it():
+    x = np.float32(1 + 2**-12)
+    fused, apart = compiled(
+        lambda x: (x * x - 1, (lambda p: (p - 1, p))(x * x)[0:2]), "compiled", x
+    )
+    assert fused == 2**-11 + 2**-24 and apart[0] == 2**-11
