@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import sys
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -63,6 +64,42 @@ class Steady:
 
     def update(self, q, experience):
         return q
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Sorting(Steady):
+    """Uses an operation that the compiler has no rule for."""
+
+    def choose(self, q, state, draws, step):
+        return jnp.argsort(q[state] + draws[0])[-1]
+
+
+class Traced(NamedTuple):
+    q: jax.Array
+    traces: jax.Array
+    mass: jax.Array
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Traces:
+    """Naive Q(λ), which rewrites whole tables at each step, and sums one."""
+
+    alpha: float = 0.5
+    decay: float = 0.5
+
+    def init(self, setting):
+        return Traced(setting.q, jnp.zeros_like(setting.q), 0 * setting.discount)
+
+    def choose(self, memory, state, draws, step):
+        return jnp.argmax(memory.q[state])
+
+    def update(self, memory, e):
+        q, traces = memory.q, memory.traces.at[e.state, e.slot].set(1)
+        error = e.reward + e.discount * q[e.next_state].max() - q[e.state, e.slot]
+        after = Traced(q + self.alpha * error * traces, self.decay * traces, traces.sum())
+        return jax.lax.cond(e.finished, lambda: after, lambda: memory)
 
 
 def broken(**methods):

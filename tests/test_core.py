@@ -13,7 +13,7 @@ from support import KEY, corridor, random_mdp, random_options, walk_to_the_end
 
 import jaxopts as jo
 from jaxopts.core.alias import alias_table
-from jaxopts.core.streams import threefry
+from jaxopts.core.streams import below, threefry
 
 
 def test_importing_starts_no_backend_and_loads_no_heavy_library():
@@ -21,7 +21,7 @@ def test_importing_starts_no_backend_and_loads_no_heavy_library():
         "import sys, jax; before = dict(jax.config.values); from jaxopts import *;"
         "from jax._src import xla_bridge; assert not xla_bridge.backends_are_initialized();"
         "assert all(jax.config.values[name] == value for name, value in before.items());"
-        "assert not {'xarray', 'matplotlib', 'typer', 'dask'} & set(sys.modules)"
+        "assert not {'llvmlite', 'xarray', 'matplotlib', 'typer', 'dask'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
 
@@ -38,6 +38,13 @@ def test_help_imports_no_jax(arguments):
 def test_threefry_gives_the_bits_of_jax(words):
     key, counter = jnp.array(words, jnp.uint32).reshape(2, 2)
     np.testing.assert_array_equal(threefry(key, *counter), threefry_2x32(key, counter))
+
+
+def test_a_number_below_a_count_is_the_high_word_of_their_product():
+    bits, counts = np.random.default_rng(0).integers(0, [[2**32], [2**31]], (2, 1000))
+    bits[:2], counts[:2] = 2**32 - 1, (1, 2**31 - 1)
+    found = below(jnp.array(bits, jnp.uint32), jnp.array(counts, jnp.int32))
+    np.testing.assert_array_equal(found, bits * counts >> 32)
 
 
 @pytest.mark.parametrize("size", [1, 3, 8, 104])

@@ -16,7 +16,7 @@ from jaxopts.core.checks import check_count, check_shape, refuse_where, unknown
 from jaxopts.core.lockstep import in_any_run, where_needed
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import EMPTY, OptionSet, fit_options, no_options, slot_table
-from jaxopts.core.pytrees import is_traced, unfoldable
+from jaxopts.core.pytrees import at_once, is_traced, unfoldable
 from jaxopts.core.streams import key_words
 
 MAX_STEPS = 2**31 - 1
@@ -246,8 +246,7 @@ def _check_state(state: RunState, steps: int, mdp: MDP, options: OptionSet) -> N
         raise ValueError(f"a run takes at most {MAX_STEPS:,} steps in all")
     q = table_of(state.memory)
     if not is_traced(q, mdp.available, options):
-        with jax.ensure_compile_time_eval():
-            empty = np.asarray(slot_table(mdp, options)[0]) == EMPTY
+        empty = np.asarray(at_once(lambda: slot_table(mdp, options))[0]) == EMPTY
         if empty.shape == q.shape:
             problem = "the slot is on offer in only one of this run and the run that it continues"
             refuse_where(empty != (np.asarray(q) == -np.inf), q, ("state", "slot"), problem)

@@ -12,7 +12,7 @@ from jaxopts.core.checks import as_flags, check_scalar, check_shape, refuse_wher
 from jaxopts.core.dense import dense_from_outcomes, outcomes_from_dense
 from jaxopts.core.goal import Goal, tables_with_goals
 from jaxopts.core.gym_table import outcomes_from_gymnasium
-from jaxopts.core.pytrees import as_array, checked_pytree, is_traced, unchecked_replace
+from jaxopts.core.pytrees import as_array, at_once, checked_pytree, is_traced, unchecked_replace
 
 _SUM_TOLERANCE = 1e-5
 _PAIR = ("state", "action")
@@ -188,8 +188,7 @@ def with_goal(mdp: MDP, state: jax.Array, reward: jax.Array) -> MDP:
 def with_goals(mdp: MDP, is_goal: jax.Array, reward: jax.Array) -> MDP:
     """The task of the goals in a mask [S], which has them written into tables of its own."""
     tables = mdp.successors, mdp.rewards, mdp.terminates, mdp.start
-    with jax.ensure_compile_time_eval():
-        return unchecked_replace(mdp, **tables_with_goals(is_goal, reward, *tables))
+    return unchecked_replace(mdp, **at_once(tables_with_goals, is_goal, reward, *tables))
 
 
 def with_own_tables(task: MDP) -> MDP:
@@ -201,8 +200,8 @@ def with_own_tables(task: MDP) -> MDP:
     if not is_traced(number) and not np.asarray(number).any():
         return task
     mdp, goal = parted(task)
-    with jax.ensure_compile_time_eval():
-        return with_goals(mdp, jax.nn.one_hot(number - 1, mdp.num_states, dtype=bool), goal.reward)
+    is_goal = at_once(lambda n: jax.nn.one_hot(n - 1, mdp.num_states, dtype=bool), number)
+    return with_goals(mdp, is_goal, goal.reward)
 
 
 def parted(task: MDP) -> tuple[MDP, Goal]:

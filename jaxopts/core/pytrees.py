@@ -75,6 +75,14 @@ def unfoldable(tree: T) -> T:
     return jax.tree.map(jax.lax.optimization_barrier, tree)
 
 
+def at_once(function: Callable[..., T], *arguments: Any) -> T:
+    """`function(*arguments)`, whose result stays concrete inside `jit` if the arguments are."""
+    if is_traced(arguments):
+        return function(*arguments)
+    with jax.ensure_compile_time_eval():
+        return function(*arguments)
+
+
 def as_array(value: Any, dtype: DTypeLike | None = None) -> jax.Array:
     """Like `jnp.asarray`, but a concrete value stays concrete inside `jit`."""
     if is_traced(value):

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxopts.core import streams
 from jaxopts.core.goal import Goal
 from jaxopts.core.lockstep import unless_idle
 
@@ -55,7 +56,7 @@ class Starts(NamedTuple):
 
     def draw(self, bits: jax.Array, wanted: Any = True) -> jax.Array:
         """A first state, from 32 random bits. Unless it is `wanted`, it may be any state."""
-        number = jax.lax.mulhi(bits, self.choices.astype(jnp.uint32)).astype(jnp.int32)
+        number = streams.below(bits, self.choices)
         number += jnp.where(number >= self.gap_start, self.gap, 0)
         searching = ~(self.even | self.anywhere)
 

@@ -39,6 +39,16 @@ def open_uniform(bits: jax.Array) -> jax.Array:
     return uniform(bits | 256)
 
 
+def below(bits: jax.Array, count: jax.Array) -> jax.Array:
+    """An int32 in [0, count) from 32 random bits: the high word of their product with the count.
+
+    It is put together from halves, since `jax.lax.mulhi` fails in a program for several devices.
+    """
+    (a, b), (c, d) = ((x >> 16, x & 0xFFFF) for x in (bits, count.astype(jnp.uint32)))
+    middle = a * d + (b * d >> 16)
+    return (a * c + (middle >> 16) + ((middle & 0xFFFF) + b * c >> 16)).astype(jnp.int32)
+
+
 def more_draws(draws: jax.Array) -> jax.Array:
     """[2] uniform draws that are as good as independent of two others, which serve as their key."""
     return uniform(jnp.stack(threefry(draws.astype(jnp.float32).view(jnp.uint32), 0, 0)))

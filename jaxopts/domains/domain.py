@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from jaxopts.core.checks import check_number, check_scalar, check_shape, check_switch
 from jaxopts.core.mdp import MDP, with_goal, with_goals, with_own_tables
-from jaxopts.core.pytrees import as_array, checked_pytree, is_traced, unchecked_replace
+from jaxopts.core.pytrees import as_array, at_once, checked_pytree, is_traced, unchecked_replace
 from jaxopts.core.starts import is_even
 
 
@@ -102,7 +102,7 @@ class Domain:
             mdp = unchecked_replace(mdp, discount=as_array(discount, mdp.discount.dtype))
         if not len(goals):
             return mdp
-        is_goal = _mask(goals, self.num_states)
+        is_goal = at_once(_mask, goals, self.num_states)
         if not self.episodic:
             rewards = jnp.where(is_goal[:, None, None], self.goal_reward, mdp.rewards)
             return unchecked_replace(mdp, rewards=rewards)
@@ -189,5 +189,4 @@ def _goal_vector(goals: Any, states: int) -> jax.Array:
 
 
 def _mask(goals: jax.Array, states: int) -> jax.Array:
-    with jax.ensure_compile_time_eval():
-        return jnp.zeros(states, bool).at[goals].set(True)
+    return jnp.zeros(states, bool).at[goals].set(True)

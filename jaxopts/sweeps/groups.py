@@ -119,8 +119,9 @@ def _try_compiling(job: Job, config: Config) -> None:
         return run.total_reward
 
     if job.backend != "xla":
-        with blaming("compiling it"):
-            jax.jit(total).lower(make_agent(config), job.world.dynamics, _blank(job))
+        with blaming("running it on this domain"):
+            traced = jax.jit(total).trace(make_agent(config), job.world.dynamics, _blank(job))
+        traced.lower()
 
 
 def _compiled_shape(job: Job, agent: tuple[Any, ...]) -> str:

@@ -197,8 +197,8 @@ def _summarise(sweep: Sweep) -> Summary:
         summary = Summary(store.scan(sweep.folder, sweep.experiment))
     if summary.complete:
         write_csv(sweep.folder / store.TABLE, (whole if whole.complete else summary).rows)
-    for name in ("jaxopts", "jax", "machine", "device"):
-        if len(found := {versions[name] for versions in whole.contents.versions}) > 1:
+    for name in ("jaxopts", "jax", "machine", "device", "backend"):
+        if len(found := {v[name] for v in whole.contents.versions if name in v}) > 1:
             mix = " and ".join(sorted(found))
             warnings.warn(
                 f"the runs were computed with {name} {mix}, so are not reproducible bit for bit",

@@ -1,0 +1,240 @@
+"""`learn` on the compiled loop: against XLA, under JAX's transformations, and where it can't be."""
+
+import dataclasses
+import inspect
+import re
+import warnings
+from pathlib import Path
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import own_methods
+import pytest
+from support import KEY, as_users_run, keys, random_mdp, random_options, self_loops
+
+import jaxopts as jo
+from jaxopts import agents
+from jaxopts.compiler import cpu, primitive
+
+pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="the target is a CPU")
+
+WORLD = jo.domains.rooms(2, 2)
+AVX2 = cpu.Processor("x86_64-unknown-linux-gnu", "haswell")
+AVX512 = cpu.Processor("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx512f")
+ARM = cpu.Processor("aarch64-unknown-linux-gnu", "neoverse-n1")
+
+# A product with a power of two is exact, so it doesn't matter which are fused with their sums.
+RATES = {"alpha": 0.5, "epsilon": 0.25}
+EXACT_AGENTS = {
+    "macro-q": agents.MacroQ(**RATES),
+    "schedule": agents.MacroQ(alpha=optax.piecewise_constant_schedule(0.5, {99: 0.5})),
+    "intra-option-q": agents.IntraOptionQ(**RATES),
+    "interrupting-q": agents.InterruptingQ(**RATES),
+    "exploring-q": agents.ExploringQ(**RATES),
+    "option-critic": agents.OptionCritic(**RATES, policy_optimiser=0, termination_optimiser=0),
+    "r-max": agents.RMax(c=2),
+    "e3": agents.E3(c=2),
+    "own": own_methods.Traces(),
+}
+
+
+def curve(key, agent=EXACT_AGENTS["macro-q"], backend="compiled", steps=300):
+    return jo.learn(key, WORLD.sample_task(key), agent, steps=steps, backend=backend).curve
+
+
+@pytest.mark.parametrize("name", EXACT_AGENTS)
+def test_an_agent_takes_the_same_steps_on_both_back_ends(name):
+    def run(key, backend):
+        options = None if name == "option-critic" else jo.discovery.small_world(key, WORLD)
+        mdp, agent = WORLD.sample_task(key, 0.5), EXACT_AGENTS[name]
+        return jo.learn(key, mdp, agent, options, steps=900, episode_limit=50, backend=backend)
+
+    ours, theirs = (jax.vmap(run, (0, None))(keys(19), b) for b in ("compiled", "xla"))
+    for field in ("curve", "episodes", "decisions"):
+        np.testing.assert_array_equal(getattr(ours, field), getattr(theirs, field))
+    np.testing.assert_allclose(ours.q, theirs.q, rtol=1e-5, atol=1e-5)
+    assert len(np.unique(ours.total_reward)) > 10
+
+
+def test_option_critic_learns_the_same_policies_on_both_back_ends():
+    agent = agents.OptionCritic(policy_optimiser=optax.adam(0.1, eps=1e-3))
+
+    def memory(backend):
+        return jo.learn(KEY, WORLD.task(), agent, steps=200, backend=backend).state.memory
+
+    chex.assert_trees_all_close(memory("compiled"), memory("xla"), rtol=1e-3, atol=1e-4)
+
+
+@pytest.fixture
+def kernels(monkeypatch):
+    """The kernels that are compiled in a test."""
+    seen, register = [], cpu.register
+    monkeypatch.setattr(cpu, "register", lambda kernel: seen.append(kernel) or register(kernel))
+    return seen
+
+
+def noisy(key):
+    """A run in which every rounding counts: normal noise, a softmax, and a sum over a table."""
+    mdp = dataclasses.replace(random_mdp(0, states=12), reward_noise=0.3)
+    learners = agents.OptionCritic(count=2), own_methods.Traces(alpha=0.3, decay=0.7)
+    return [jo.learn(key, mdp, agent, steps=200, backend="compiled") for agent in learners]
+
+
+def test_bits_do_not_depend_on_the_lanes_the_threads_or_the_processor(monkeypatch, kernels):
+    host, results = cpu.host(), []
+    runnable = [p for p, f in ((AVX2, "+avx2"), (AVX512, "+avx512vl")) if f in host.features]
+    cases = [(host, 1, 1), (host, 4, 5), *((p, p.lanes, 2) for p in runnable)]
+    for processor, lanes, threads in cases:
+        monkeypatch.setattr(cpu, "host", lambda chosen=processor: chosen)
+        monkeypatch.setattr(cpu, "lanes_for", lambda runs, chosen=lanes: chosen)
+        monkeypatch.setattr(cpu, "cores", lambda chosen=threads: chosen)
+        results.append(jax.jit(lambda keys: jax.vmap(noisy)(keys))(keys(37)))
+        assert kernels[-1].lanes == lanes
+    chex.assert_trees_all_equal(*results)
+
+
+@pytest.mark.parametrize(
+    ("processor", "register"), [(AVX2, r"%ymm\d"), (AVX512, r"%zmm\d"), (ARM, r"v\d+\.4s")]
+)
+def test_the_loop_becomes_vector_code_on_each_processor(processor, register, monkeypatch, kernels):
+    monkeypatch.setattr(cpu, "lanes_for", lambda runs: processor.lanes)
+    jax.jit(lambda keys: jax.vmap(curve)(keys)).lower(keys(64))
+    machine = processor.machine()
+    assembly = machine.emit_assembly(cpu.optimised(kernels[-1], machine))
+    assert re.search(rf"(vfmadd|fmla).*{register}", assembly)
+
+
+def test_reward_noise_does_not_depend_on_a_sweeps_seeds(tmp_path):
+    script = f"""
+import jaxopts as jo
+spec = {{"steps": 3000, "tasks": 1, "domain": {{"name": "lifelong-rooms"}}}}
+one, many = (
+    jo.sweeps.run(spec | {{"seeds": n}}, {str(tmp_path)!r} + f"/{{n}}", workers=1) for n in (1, 16)
+)
+assert (one.curve[0, 0, 0] == many.curve[0, 0, 0]).all() and many.total_reward.std() > 0
+"""
+    as_users_run("-c", script)
+
+
+def test_shards_take_the_steps_of_one_batch():
+    script = "import jax; jax.config.update('jax_num_cpu_devices', 2)\n"
+    script += "import test_backends; test_backends.compare_shards()"
+    as_users_run("-W", "error::UserWarning", "-c", script, cwd=Path(__file__).parent)
+
+
+def compare_shards():
+    mesh, by_run = jax.sharding.Mesh(jax.devices(), ["runs"]), jax.P("runs")
+    maze = jo.domains.lifelong_rooms()
+
+    @jax.vmap
+    def batch(key):
+        options, agent = jo.discovery.small_world(key, WORLD), agents.MacroQ()
+        return [
+            curve(key),
+            jo.learn(key, WORLD.task(3), agent, options, steps=300, backend="compiled").curve,
+            jo.learn(key, maze.sample_task(key), agents.RMax(c=2), steps=300).curve,
+        ]
+
+    sharded = jax.jit(jax.shard_map(batch, mesh=mesh, in_specs=by_run, out_specs=by_run))
+    np.testing.assert_array_equal(sharded(keys(6)), batch(keys(6)))
+
+
+def test_an_exported_function_needs_no_kernel():
+    def total(seed):
+        return curve(jax.random.key(seed), backend="auto")
+
+    exported = jax.export.export(jax.jit(total))(np.int32(0))
+    assert "@jaxopts_" not in exported.mlir_module()
+    np.testing.assert_array_equal(exported.call(np.int32(3)), total(3))
+
+
+def test_derivatives_have_their_closed_form():
+    """After n steps that pay r at γ = 0, Q = r (1 − (1 − α)ⁿ)."""
+
+    def value(alpha, reward):
+        mdp = dataclasses.replace(self_loops([0], 0), rewards=reward * np.ones((1, 1, 1)))
+        return jo.learn(KEY, mdp, agents.MacroQ(alpha=alpha), steps=4, points=2).q[0, 0]
+
+    slopes = pytest.approx([3 * 4 * 0.75**3, 1 - 0.75**4])
+    assert list(jax.grad(value, (0, 1))(0.25, 3.0)) == slopes
+    assert list(jax.jit(jax.jacfwd(value, (0, 1)))(0.25, 3.0)) == slopes
+
+
+def test_each_of_several_equal_rewards_has_its_own_derivative():
+    mdp = random_mdp(0)
+
+    def total(rewards):
+        changed = dataclasses.replace(mdp, rewards=rewards)
+        return jo.learn(KEY, changed, agents.MacroQ(epsilon=1), random_options(0), steps=500)
+
+    visits = jax.grad(lambda rewards: total(rewards).total_reward)(jnp.ones_like(mdp.rewards))
+    assert visits.sum() == 500 and (visits.sum((1, 2)) > 0).all()
+
+
+SORTING_LINE = inspect.getsourcelines(own_methods.Sorting.choose)[1] + 1
+REASON = rf"the operation sort at .*own_methods\.py:{SORTING_LINE}"
+
+
+def test_what_cannot_be_compiled_runs_in_xla_with_one_warning():
+    with pytest.warns(primitive.FallbackWarning, match=REASON) as caught:
+        found = jax.vmap(curve, (0, None, None))(keys(3), own_methods.Sorting(), "auto")
+    assert len(caught) == 1
+    with warnings.catch_warnings(action="error"):
+        wanted = jax.vmap(curve, (0, None, None))(keys(3), own_methods.Sorting(), "xla")
+    np.testing.assert_array_equal(found, wanted)
+
+
+def test_an_agent_that_prints_runs_in_xla():
+    seen = []
+
+    def update(self, q, experience):
+        jax.debug.callback(seen.append, experience.step)
+        return q
+
+    with pytest.warns(primitive.FallbackWarning, match=r"debug_callback at .*test_backends\.py"):
+        curve(KEY, own_methods.broken(update=update), "auto", steps=5).block_until_ready()
+    jax.effects_barrier()
+    assert sorted(seen) == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: curve(KEY, own_methods.Sorting()), REASON),
+        (lambda: jax.grad(lambda a: curve(KEY, agents.MacroQ(alpha=a))[0])(0.5), "a derivative"),
+        (lambda: jax.jit(curve).trace(KEY).lower(lowering_platforms=("tpu",)), "other than a CPU"),
+        (lambda: curve(KEY, backend="compile"), 'did you mean "compiled"'),
+    ],
+)
+def test_compiled_raises_where_auto_would_fall_back(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
+
+
+def test_a_spec_chooses_the_back_end(tmp_path):
+    spec = {"steps": 20, "domain": {"name": "open-grid", "rows": 2, "cols": 3}}
+    spec["agent"] = {"name": "own_methods:Sorting"}
+    with pytest.raises(ValueError, match=REASON):
+        jo.sweeps.run(spec | {"backend": "compiled"}, tmp_path)
+    with pytest.warns(primitive.FallbackWarning, match=REASON) as caught:
+        jo.sweeps.run(spec, tmp_path, workers=1)
+    assert len(caught) == 1
+    with pytest.warns(UserWarning, match="backend auto and xla"):
+        results = jo.sweeps.run(spec | {"backend": "XLA", "seeds": 2}, tmp_path, workers=1)
+    assert results.done.all()
+
+
+def test_tables_that_a_function_closes_over_are_not_folded():
+    """Whatever XLA works out from a constant at compile time becomes another constant."""
+    world = jo.domains.open_grid(31, 37)
+    mdp = world.task(5)
+
+    def total(key):
+        return jo.learn(key, mdp, agents.MacroQ(), steps=10).total_reward
+
+    text = jax.jit(jax.vmap(total)).lower(keys(2)).compile().as_text()
+    constants = re.findall(r"\[1147[,\]]\S* constant\(", text)
+    assert 0 < len(constants) <= sum(leaf.ndim > 0 for leaf in jax.tree.leaves(mdp))
