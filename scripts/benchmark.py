@@ -23,7 +23,7 @@ def run_section(name: str) -> int:
     environment = os.environ | ({} if name == "gpu" else {"JAX_PLATFORMS": "cpu"})
     pin = None
     if name in ONE_CORE:
-        environment |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PJRT_NPROC": "1"}
+        environment |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         if hasattr(os, "sched_setaffinity"):
             core = max(os.sched_getaffinity(0))
             pin = lambda: os.sched_setaffinity(0, {core})  # noqa: E731

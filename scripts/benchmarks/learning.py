@@ -22,8 +22,7 @@ def reward(timing: Timing) -> str:
 
 print(f"\nMacroQ on one core: {RUNS} runs × {STEPS:,} steps")
 print(
-    f"{'':36}{'M steps/s':>10}{'numba':>7}{'ratio':>7}{'SplitMix':>10}{'ratio':>7}"
-    f"{'compile s':>11}{'reward':>18}{'numba':>18}"
+    f"{'':36}{'M steps/s':>10}{'numba':>7}{'ratio':>7}{'compile s':>11}{'reward':>18}{'numba':>18}"
 )
 for name, work in {
     "four rooms, small-world": workload.small_world(),
@@ -32,18 +31,21 @@ for name, work in {
     "Taxi, both": workload.taxi(),
 }.items():
     contenders = {"ours": work.ensemble(RUNS), "numba": numba_macro_q(*work.example, RUNS, STEPS)}
-    contenders["inlined"] = numba_macro_q(*work.example, RUNS, STEPS, inlined=True)
-    ours, peer, inlined = race(contenders).values()
+    ours, peer = race(contenders, rounds=9).values()
     print(
         f"{name:36}{rate(ours):10.1f}{rate(peer):7.1f}{peer.warm / ours.warm:7.2f}"
-        f"{rate(inlined):10.1f}{inlined.warm / ours.warm:7.2f}"
         f"{ours.compiling:11.1f}{reward(ours):>18}{reward(peer):>18}"
     )
-print("SplitMix is the numba loop with that generator in place of np.random.")
 print("numba keeps one goal and one set, so only the betweenness rewards should agree closely.")
 
 contenders = {side: workload.grid(side).ensemble(RUNS) for side in (20, 300)}
 small, large, gymnax = race(contenders | {"gymnax": gymnax_q_learning(RUNS, STEPS)}, 3).values()
 print("\nQ-learning on an open grid with a goal for each run, set-up included")
 print(f"20 × 20: {rate(small):.1f} M steps/s, {gymnax.warm / small.warm:.1f}× gymnax's FourRooms")
-print(f"300 × 300: a step costs {large.warm / small.warm:.2f}× as much")
+print(f"300 × 300: {rate(large):.1f} M steps/s")
+
+sizes = {runs: workload.small_world(None).ensemble(runs) for runs in (RUNS, 1, 16, 16_384)}
+rates = {runs: runs * STEPS / timing.warm / 1e6 for runs, timing in race(sizes).items()}
+print("\nFour rooms with a small-world set and a goal for each run, by the size of the batch")
+for runs, found in sorted(rates.items()):
+    print(f"{runs:6,} runs{found:7.1f} M steps/s{found / rates[RUNS]:6.0%}")

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numba
 import numpy as np
+from splitmix import normals, seeds, uniform
 
 import jaxopts as jo
 
@@ -20,12 +21,12 @@ def numba_r_max(mdp: jo.MDP, c: int, runs: int, steps: int) -> Callable[[], np.n
         float(mdp.discount),
         int(mdp.start.argmax()),
     )
-    return lambda: np.array([_r_max(seed, c, steps, *task) for seed in range(runs)])
+    return lambda: np.array([_r_max(word, c, steps, *task) for word in seeds(runs)])
 
 
 @numba.njit
 def _r_max(
-    seed: int,
+    word: np.ndarray,
     c: int,
     steps: int,
     successors: np.ndarray,
@@ -35,18 +36,19 @@ def _r_max(
     discount: float,
     state: int,
 ) -> float:
-    np.random.seed(seed)
     states, actions, outcomes = successors.shape
     sums, seen = np.zeros((states, actions)), np.zeros(successors.shape)
     values = np.full(states, rewards.max() / (1 - discount))
     visits, policy, total = np.zeros(states, np.int64), np.zeros(states, np.int64), 0.0
-    for _ in range(steps):
+    spare = 0.0
+    for step in range(steps):
         known = visits[state] >= c * actions
         action = policy[state] if known else visits[state] % actions
-        draw, outcome = np.random.random(), 0
+        draw, outcome = uniform(word), 0
         for k in range(outcomes - 1):
             outcome += draw >= cumulative[state, action, k]
-        reward = rewards[state, action] + noise * np.random.standard_normal()
+        normal, spare = (spare, 0.0) if step % 2 else normals(word)
+        reward = rewards[state, action] + noise * normal
         total += reward
         if not known:
             visits[state] += 1

@@ -4,18 +4,16 @@ from collections.abc import Callable
 
 import numba
 import numpy as np
+from splitmix import seeds, uniform
 from workload import ALPHA, DISCOUNT, EPSILON
 
 import jaxopts as jo
 
 
 def numba_macro_q(
-    mdp: jo.MDP, options: jo.OptionSet, runs: int, steps: int, inlined: bool = False
+    mdp: jo.MDP, options: jo.OptionSet, runs: int, steps: int
 ) -> Callable[[], np.ndarray]:
-    """The total rewards of some runs. Each state lists only the choices that it has.
-
-    It draws from `np.random`, or if `inlined` from SplitMix64, which is much cheaper.
-    """
+    """The total rewards of some runs. Each state lists only the choices that it has."""
     actions = np.where(mdp.available, np.arange(mdp.num_actions), -1)
     slots = np.hstack([actions, np.where(options.menu < 0, -1, options.menu + mdp.num_actions)])
     tables = (
@@ -29,16 +27,12 @@ def numba_macro_q(
         np.array(options.policy),
         np.array(options.termination, bool),
     )
-    words = np.random.SeedSequence(0).generate_state(runs, np.uint64)[:, None]
-    return lambda: np.array(
-        [_macro_q(n, words[n].copy() if inlined else None, steps, *tables) for n in range(runs)]
-    )
+    return lambda: np.array([_macro_q(word, steps, *tables) for word in seeds(runs)])
 
 
 @numba.njit
 def _macro_q(
-    seed: int,
-    word: np.ndarray | None,
+    word: np.ndarray,
     steps: int,
     successors: np.ndarray,
     cumulative: np.ndarray,
@@ -50,17 +44,16 @@ def _macro_q(
     policy: np.ndarray,
     stops: np.ndarray,
 ) -> float:
-    np.random.seed(seed)
     _, actions, outcomes = successors.shape
     q = np.zeros(choices.shape)
-    state, step, total = starts[int(_uniform(word) * len(starts))], 0, 0.0
+    state, step, total = starts[int(uniform(word) * len(starts))], 0, 0.0
     while step < steps:
         origin, slot = state, _choose(word, q, state, counts[state])
         option = choices[state, slot] - actions
         gain, discount = 0.0, 1.0
         while True:
             action = option + actions if option < 0 else policy[option, state]
-            draw, outcome = _uniform(word), 0
+            draw, outcome = uniform(word), 0
             for k in range(outcomes - 1):
                 outcome += draw >= cumulative[state, action, k]
             reward, done = rewards[state, action, outcome], terminates[state, action, outcome]
@@ -70,7 +63,7 @@ def _macro_q(
             if done or option < 0 or stops[option, state] or step == steps:
                 break
         if done:
-            state = starts[int(_uniform(word) * len(starts))]
+            state = starts[int(uniform(word) * len(starts))]
         else:
             best = q[state, 0]
             for other in range(1, counts[state]):
@@ -81,25 +74,15 @@ def _macro_q(
 
 
 @numba.njit(inline="always")
-def _choose(word: np.ndarray | None, q: np.ndarray, state: int, slots: int) -> int:
-    if _uniform(word) < EPSILON:
-        return int(_uniform(word) * slots)
+def _choose(word: np.ndarray, q: np.ndarray, state: int, slots: int) -> int:
+    if uniform(word) < EPSILON:
+        return int(uniform(word) * slots)
     best, ties = 0, 1
     for slot in range(1, slots):
         if q[state, slot] > q[state, best]:
             best, ties = slot, 1
         elif q[state, slot] == q[state, best]:
             ties += 1
-            if _uniform(word) * ties < 1:
+            if uniform(word) * ties < 1:
                 best = slot
     return best
-
-
-@numba.njit
-def _uniform(word: np.ndarray | None) -> float:
-    if word is None:
-        return np.random.random()
-    word[0] += np.uint64(0x9E3779B97F4A7C15)
-    bits = (word[0] ^ (word[0] >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53

@@ -1,6 +1,5 @@
 """Whole `jaxopts run` commands: their scaling with cores and with runs, and their overhead."""
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -24,6 +23,7 @@ name = "small-world"
 """
 
 BARE_KERNEL = """
+import os; os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 from timing import race
 from workload import STEPS, small_world
 for timing in race({g: small_world(g).ensemble(256) for g in (None, 17)}, rounds=15).values():
@@ -41,10 +41,9 @@ def sweep(workers: int, **sizes: object) -> tuple[Cost, Cost]:
 
 
 def bare_rates() -> list[float]:
-    """The steps per second of a warm `jit(vmap(...))`, with a goal for each run and with one."""
-    environment = os.environ | {"PJRT_NPROC": "1"}
+    """The steps per second of a warm `jit(vmap(...))` on one core, with many goals and with one."""
     line = [sys.executable, "-c", BARE_KERNEL]
-    output = subprocess.check_output(line, env=environment, cwd=Path(__file__).parent)
+    output = subprocess.check_output(line, cwd=Path(__file__).parent)
     return [float(rate) for rate in output.split()]
 
 
