@@ -115,7 +115,7 @@ def prepared(
     """A run's tables, and its state before the first step."""
     mdp, options = unfoldable((mdp, options))
     simulator = Simulator.of(words, mdp, agent, options, limit, backend)
-    return simulator, first_state(simulator, mdp, options)
+    return simulator, first_state(simulator, mdp, options, backend)
 
 
 def checked_inputs(mdp: MDP, agent: Any, options: OptionSet | None) -> OptionSet:

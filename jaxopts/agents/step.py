@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxopts.agents.agent import Experience, Setting, Step
-from jaxopts.compiler.primitive import Backend
+from jaxopts.compiler.primitive import Backend, compiled
 from jaxopts.core.environment import Environment
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import EMPTY, OptionSet, slot_table, tables
+from jaxopts.core.starts import Starts
 from jaxopts.core.streams import open_uniform, threefry, uniform
 
 # A draw's counter is the run's step count and one of these.
@@ -83,16 +84,20 @@ def setting_of(mdp: MDP, options: OptionSet) -> Setting:
     )
 
 
-def first_state(simulator: "Simulator", mdp: MDP, options: OptionSet) -> RunState:
+def first_state(simulator: "Simulator", mdp: MDP, options: OptionSet, backend: Backend) -> RunState:
     """The state before the first step."""
     zero, real = jnp.int32(0), jnp.zeros((), mdp.rewards.dtype)
     return RunState(
         memory=simulator.agent.init(setting_of(mdp, options)),
-        position=simulator.environment.starts.draw(threefry(simulator.words, 0, _FIRST_STATE)[0]),
+        position=compiled(_new_start, backend, simulator.environment.starts, simulator.words, zero),
         step=zero,
         _episode_step=zero,
         _choice=Choice(jnp.int32(EMPTY), zero, zero, zero, zero, real, real),
     )
+
+
+def _new_start(starts: Starts, words: jax.Array, step: jax.Array) -> jax.Array:
+    return starts.draw(threefry(words, step, _FIRST_STATE)[0])
 
 
 class Simulator(NamedTuple):

@@ -70,7 +70,7 @@ class Environment(NamedTuple):
             arrivals=2 * mdp.successors + mdp.terminates.astype(jnp.int32),
             rewards=_by_state(mdp.rewards),
             goal=goal,
-            starts=Starts.of(mdp.start, goal),
+            starts=Starts.of(mdp.start, goal, backend),
         )
 
     def step(

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxopts.compiler.primitive import Backend, compiled
 from jaxopts.core import streams
 from jaxopts.core.goal import Goal
 from jaxopts.core.lockstep import unless_idle
@@ -34,25 +35,10 @@ class Starts(NamedTuple):
     gap: jax.Array
 
     @classmethod
-    def of(cls, start: jax.Array, goal: Goal) -> "Starts":
+    def of(cls, start: jax.Array, goal: Goal, backend: Backend) -> "Starts":
         """The tables for a distribution [S], less any goal."""
-        states, even = jnp.arange(len(start), dtype=jnp.int32), is_even(start)
-        shares = jnp.where(even, 1, jnp.maximum(jnp.round(start * _WHOLE).astype(jnp.int32), 1))
-        below = jnp.pad(jnp.cumsum(jnp.where(start > 0, shares, 0), dtype=jnp.int32), (1, 0))
-        places = jnp.where(start > 0, below[:-1], len(start))
-        gap_start = below[jnp.maximum(goal.number - 1, 0)]
-        gap = below[goal.number] - gap_start
-        anywhere = gap == below[-1]
-        gap = jnp.where(anywhere, int(len(start) > 1), gap)
-        return cls(
-            below=below,
-            even=even,
-            ranked=jnp.zeros_like(states).at[places].set(states, mode="drop"),
-            anywhere=anywhere,
-            choices=jnp.where(anywhere, len(start), below[-1]) - gap,
-            gap_start=jnp.where(anywhere, goal.number - 1, gap_start),
-            gap=gap,
-        )
+        below, even, ranked = compiled(_stretches, backend, jax.lax.stop_gradient(start))
+        return cls(below, even, ranked, *compiled(_gap, backend, below, goal.number))
 
     def draw(self, bits: jax.Array, wanted: Any = True) -> jax.Array:
         """A first state, from 32 random bits. Unless it is `wanted`, it may be any state."""
@@ -66,6 +52,24 @@ class Starts(NamedTuple):
 
         ranked = jnp.where(self.anywhere, number, self.ranked[number])
         return unless_idle(searched, searching & wanted, ranked)
+
+
+def _stretches(start: jax.Array) -> tuple[jax.Array, ...]:
+    """The fields that all goals share: `below`, `even` and `ranked`."""
+    states, even = jnp.arange(len(start), dtype=jnp.int32), is_even(start)
+    shares = jnp.where(even, 1, jnp.maximum(jnp.round(start * _WHOLE).astype(jnp.int32), 1))
+    below = jnp.pad(jnp.cumsum(jnp.where(start > 0, shares, 0), dtype=jnp.int32), (1, 0))
+    places = jnp.where(start > 0, below[:-1], len(start))
+    return below, even, jnp.zeros_like(states).at[places].set(states, mode="drop")
+
+
+def _gap(below: jax.Array, number: jax.Array) -> tuple[jax.Array, ...]:
+    """The other fields, for the goal with a `number`."""
+    states, start = len(below) - 1, below[jnp.maximum(number - 1, 0)]
+    anywhere = below[number] - start == below[-1]
+    gap = jnp.where(anywhere, int(states > 1), below[number] - start)
+    choices = jnp.where(anywhere, states, below[-1]) - gap
+    return anywhere, choices, jnp.where(anywhere, number - 1, start), gap
 
 
 def is_even(start: Any) -> Any:
