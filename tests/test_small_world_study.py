@@ -15,6 +15,15 @@ REFERENCE = {
     "small-world": [(-30.04, 0.06), (15.22, 0.22), (-3.10, 0.11)],
     "betweenness+small-world": [(-11.37, 0.18), (15.99, 0.24), (28.87, 0.10)],
 }
+# The sums of all totals in release 0.1.0, whose loop was XLA's.
+RELEASED = {
+    "none": [-24_733_624, 6_188_260, -10_367_407],
+    "random": [-19_114_920, 7_720_128, 2_924_672],
+    "neighbour": [-25_510_660, 1_825_252, -11_026_378],
+    "betweenness": [-10_554_368, 5_762_588, 11_157_959],
+    "small-world": [-24_051_176, 6_503_640, -1_137_019],
+    "betweenness+small-world": [-9_093_740, 6_635_460, 11_519_600],
+}
 DOMAINS = ["open-grid", "four-rooms", "taxi"]
 
 
@@ -32,6 +41,12 @@ def test_all_cells_agree_with_an_independent_implementation(study):
         mean, error = REFERENCE[row.options][DOMAINS.index(row.domain)]
         ours = (row.high - row.low) / 2 / 1.96
         assert abs(row.mean - 1000 * mean) < 4 * (ours**2 + (1000 * error) ** 2) ** 0.5, row
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="a GPU rounds differently")
+def test_the_compiled_loop_earns_exactly_what_xla_did(study):
+    for row in pd.read_csv(study[0] / "table.csv").itertuples():
+        assert round(row.mean * row.runs) == RELEASED[row.options][DOMAINS.index(row.domain)], row
 
 
 def test_the_curves_agree_with_it_midway(study):

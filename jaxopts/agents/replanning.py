@@ -1,6 +1,6 @@
 """Planning on the model that an agent has estimated."""
 
-from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -31,19 +31,16 @@ def planned_values(
     shares = jnp.where(known, 1 / jnp.maximum(tally.counts, 1).astype(start.dtype), 0)
     reward = jnp.where(known, shares * tally._sums[..., 0] if rewards else 0, unknown_value)
     reward = jnp.where(tally._counts == UNAVAILABLE, -jnp.inf, reward)
-    states, slots = reward.shape
-    ahead = _expectation(tally, shares, slice(None))
+    # With the states' axis last, which vectorises.
+    reward, model = reward.T, _Model.of(tally, shares)
     turns = _DENSE_SWEEPS if tally._successors is None else _SPARSE_SWEEPS
-
-    def backup(values: jax.Array) -> jax.Array:
-        return reward + ahead(values).reshape(reward.shape)
 
     def improve(carry: tuple) -> tuple:
         _, q, sweeps = carry
-        greedy = jnp.arange(states) * slots + q.argmax(axis=1)
-        gain, onward = _best(reward.reshape(-1, 1)[greedy]), _expectation(tally, shares, greedy)
-        values = jax.lax.fori_loop(0, turns, lambda _, v: gain + onward(v), _best(q))
-        return values, backup(values), sweeps + turns
+        greedy = q.argmax(axis=0)
+        gain, onward = _best(_chosen(reward, greedy)), model.under(greedy)
+        values = jax.lax.fori_loop(0, turns, lambda _, v: gain + onward.ahead(v)[0], _best(q))
+        return values, reward + model.ahead(values), sweeps + turns
 
     def unfinished(carry: tuple) -> jax.Array:
         before, q, sweeps = carry
@@ -51,28 +48,45 @@ def planned_values(
         floor = jnp.maximum(tolerance, 4 * jnp.finfo(q.dtype).eps * abs(after))
         return (abs(after - before) > floor).any() & (sweeps < _MAX_SWEEPS)
 
-    first = _best(start)
-    return jax.lax.while_loop(unfinished, improve, (first, backup(first), jnp.int32(0)))[1]
+    first = _best(start.T)
+    carry = first, reward + model.ahead(first), jnp.int32(0)
+    return jax.lax.while_loop(unfinished, improve, carry)[1].T
 
 
-def _expectation(
-    tally: Tally, shares: jax.Array, pairs: jax.Array | slice
-) -> Callable[[jax.Array], jax.Array]:
-    """The function of V that gives E[γ^τ V(s′)] for some pairs, which are numbered s·M + slot."""
-    weights, share = tally._weights.reshape(shares.size, -1)[pairs], shares.ravel()[pairs]
-    if tally._successors is None:
-        return lambda values: share * jnp.matmul(weights, values, precision="highest")
-    successors = jnp.maximum(tally._successors.reshape(shares.size, -1)[pairs], 0)
-    # With the pairs' axis last, which vectorises.
-    weights, successors = share[None] * weights.T, successors.T.astype(jnp.uint32)
+class _Model(NamedTuple):
+    """The mean γ^τ of each end state: [K, M, S] beside their successors, or else [S, M, S]."""
 
-    def gathered(values: jax.Array) -> jax.Array:
-        terms = weights * take(values, successors)
+    weights: jax.Array
+    successors: jax.Array | None
+
+    @classmethod
+    def of(cls, tally: Tally, shares: jax.Array) -> "_Model":
+        weights = shares[..., None] * tally._weights
+        if tally._successors is None:
+            return cls(weights, None)
+        return cls(weights.T, jnp.maximum(tally._successors, 0).T.astype(jnp.uint32))
+
+    def under(self, policy: jax.Array) -> "_Model":
+        """The model of one slot in each state."""
+        if self.successors is None:
+            return _Model(self.weights[jnp.arange(len(policy)), policy][:, None], None)
+        return _Model(_chosen(self.weights, policy), _chosen(self.successors, policy))
+
+    def ahead(self, values: jax.Array) -> jax.Array:
+        """[M, S] E[γ^τ V(s′)]."""
+        if self.successors is None:
+            return jnp.matmul(self.weights, values, precision="highest").T
+        terms = self.weights * take(values, self.successors)
         return sum(terms[1:], terms[0]) if len(terms) <= 16 else terms.sum(axis=0)
 
-    return gathered
+
+def _chosen(table: jax.Array, policy: jax.Array) -> jax.Array:
+    """[…, 1, S] the entries of a table […, M, S] for one slot in each state."""
+    is_chosen = jax.lax.broadcasted_iota(policy.dtype, table.shape, table.ndim - 2)
+    is_chosen = is_chosen == jnp.broadcast_to(policy, table.shape)
+    return jnp.where(is_chosen, table, 0).sum(axis=-2, keepdims=True, dtype=table.dtype)
 
 
 def _best(q: jax.Array) -> jax.Array:
-    values = q.max(axis=1)
+    values = q.max(axis=0)
     return jnp.where(values == -jnp.inf, 0, values)

@@ -23,6 +23,7 @@ def normals(word: np.ndarray) -> tuple[float, float]:
     """Two standard normal numbers, by Marsaglia's polar method."""
     while True:
         x, y = 2 * uniform(word) - 1, 2 * uniform(word) - 1
-        if 0 < (square := x * x + y * y) < 1:
+        square = x * x + y * y
+        if 0 < square < 1:
             scale = np.sqrt(-2 * np.log(square) / square)
             return x * scale, y * scale
