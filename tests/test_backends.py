@@ -3,6 +3,8 @@
 import dataclasses
 import inspect
 import re
+import subprocess
+import sys
 import warnings
 from pathlib import Path
 
@@ -120,9 +122,13 @@ assert (one.curve[0, 0, 0] == many.curve[0, 0, 0]).all() and many.total_reward.s
 
 
 def test_shards_take_the_steps_of_one_batch():
-    script = "import jax; jax.config.update('jax_num_cpu_devices', 2)\n"
+    script = "import conftest, jax; jax.config.update('jax_num_cpu_devices', 2)\n"
     script += "import test_backends; test_backends.compare_shards()"
-    as_users_run("-W", "error::UserWarning", "-c", script, cwd=Path(__file__).parent)
+    subprocess.run(
+        [sys.executable, "-W", "error::UserWarning", "-c", script],
+        cwd=Path(__file__).parent,
+        check=True,
+    )
 
 
 def compare_shards():

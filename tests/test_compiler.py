@@ -14,7 +14,7 @@ from jaxopts.compiler.program import flatten
 SHAPES = [(7, 5), (4, 3), (3, 34), (11, 4)]
 
 
-@pytest.mark.parametrize("seed", [*range(24), *map(slow, range(24, 200))])
+@pytest.mark.parametrize("seed", [n if 0 < n < 15 else slow(n) for n in range(200)])
 def test_a_random_program_gives_jaxs_answer(seed):
     rng, shape, runs = np.random.default_rng(seed), SHAPES[seed % 4], [19, 3, 1][seed % 3]
     shared, own = (rng.integers(-9, 9, size, np.int32) for size in (shape, (runs, *shape)))
