@@ -89,6 +89,19 @@ def test_a_loop_in_a_branch_runs_only_in_the_runs_that_take_it():
     assert found.tolist() == [0, -1, 1, -1, 2, -1, 3, -1, 4]
 
 
+def test_a_loop_may_carry_a_product_of_matrices_that_all_runs_share():
+    def program(shared, n):
+        power = jax.lax.while_loop(lambda p: (p @ p).sum() < 999, lambda p: p @ shared, shared)
+        return power[n]
+
+    assert_same(program, np.tri(4, dtype=np.int32), np.arange(9), in_axes=(None, 0))
+
+
+@pytest.mark.usefixtures("x64")
+def test_all_runs_may_share_an_index_of_64_bits():
+    assert_same(lambda q, n: q[n], np.arange(120).reshape(3, 40), np.int64(7), in_axes=(0, None))
+
+
 def test_nested_batches_may_share_a_table_along_any_axis():
     def program(a, b, c):
         return a.at[c].add(b[c]).sum(axis=0), b[c, 0]

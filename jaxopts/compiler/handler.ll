@@ -3,6 +3,7 @@
 ;
 ; The operands are the batch's sizes and the inputs. The results are the outputs, then a %Job, and
 ; then the scratch memory [workers, bytes]. The kernel's module defines @run_group and @lanes.
+; Nothing may be declared here, since LLVM refuses a function that the kernel has declared too.
 
 %List = type { i64, ptr, i64, ptr, ptr }  ; its length is field 2, and its buffers field 4
 %CallFrame = type { i64, ptr, ptr, ptr, i32, %List, %List, { i64, ptr, i64, ptr, ptr, ptr }, ptr }
@@ -15,8 +16,6 @@
 ; The next run, the workers that have started, those not yet done, the API, the future, the scratch
 ; memory, one worker's share of it, and the address of every buffer.
 %Job = type { i64, i64, i64, ptr, ptr, ptr, i64, [0 x ptr] }
-
-declare i64 @llvm.smin.i64(i64, i64)
 
 define ptr @handler(ptr %frame) #1 {
   %extension.at = getelementptr %CallFrame, ptr %frame, i32 0, i32 1
@@ -64,7 +63,8 @@ entry:
   store i64 1, ptr %threads.at
   call ptr @ask(ptr %api, i32 12, i64 32, ptr %context, ptr %threads.at, ptr null)  ; ThreadPool_NumThreads
   %threads = load i64, ptr %threads.at
-  %workers = call i64 @llvm.smin.i64(i64 %threads, i64 %most)
+  %fewer = icmp slt i64 %threads, %most
+  %workers = select i1 %fewer, i64 %threads, i64 %most
   %future = call ptr @ask(ptr %api, i32 13, i64 24, ptr null, ptr null, ptr null)  ; Future_Create
   %future.at = getelementptr %CallFrame, ptr %frame, i32 0, i32 8
   store ptr %future, ptr %future.at

@@ -145,7 +145,9 @@ def _folded(
     if count > SMALL:
         return formula.copied(span=1)
     # Unrolled over the runs, a small result of a large array would be a great deal of code.
-    return formula.copied() if result.size <= SMALL < result.size * count else formula
+    # One of small arrays must stay out of memory, or it would not be shared as `uniformity` says.
+    largest = max(source.size for source in sources)
+    return formula.copied() if result.size <= SMALL < largest else formula
 
 
 def _in_a_loop(code: Lanes, fold: Fold, count: int, state: Callable[[Index], State]) -> State:
