@@ -76,6 +76,20 @@ def test_a_table_that_is_not_needed_again_is_written_in_place(turn):
     assert 8 * q.nbytes <= kernel.scratch_bytes < 1.1 * 8 * q.nbytes
 
 
+def test_the_code_of_a_repeated_stencil_does_not_grow_exponentially():
+    def length(sweeps):
+        def program(v):
+            for _ in range(sweeps):
+                p = jnp.pad(v, 1)
+                v = p[2:, 1:-1] + p[:-2, 1:-1] + p[1:-1, 2:] + p[1:-1, :-2]
+            return v
+
+        jaxpr = jax.make_jaxpr(program)(np.zeros((8, 13), np.float32))
+        return len(write_kernel(flatten(jaxpr), [(0,)], [0], lanes=8).text)
+
+    assert length(6) < 4 * length(3)
+
+
 def test_a_loop_in_a_branch_runs_only_in_the_runs_that_take_it():
     def program(n):
         def countdown(n):

@@ -24,6 +24,9 @@ SPAN = 8
 _MAX_DEPTH = 48
 """Reading a description recurses through it, and must stay within Python's limit."""
 
+_MOVE_DEPTH = 6
+"""What moving elements adds to that depth. Nested moves, as in a stencil, multiply the reads."""
+
 Convert = Callable[["Array"], "Array"]
 
 
@@ -106,10 +109,11 @@ class Array:
         raise NotImplementedError
 
     def _depend_on(self, aligned: Iterable["Array"], others: Iterable["Array"] = ()) -> None:
-        sources = [(a, a.rearranges) for a in aligned] + [(a, a.reads) for a in others]
-        for array, rearranged in sources:
+        sources = [(a, a.rearranges, 1) for a in aligned]
+        sources += [(a, a.reads, _MOVE_DEPTH) for a in others]
+        for array, rearranged, depth in sources:
             self.reads, self.rearranges = self.reads | array.reads, self.rearranges | rearranged
-            self._depth = max(self._depth, array._depth + 1)
+            self._depth = max(self._depth, array._depth + depth)
 
 
 class Registers(Array):
