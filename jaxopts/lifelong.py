@@ -1,7 +1,6 @@
 """The two-phase lifelong learner (Brunskill and Li 2014, §4.2)."""
 
 import dataclasses
-import functools
 import inspect
 from collections.abc import Callable
 
@@ -15,7 +14,7 @@ from jaxopts.analysis.bounds import pair_bound
 from jaxopts.core.checks import check_count
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import EMPTY, OptionSet, slot_table
-from jaxopts.core.pytrees import require_concrete, unchecked_replace
+from jaxopts.core.pytrees import jit_by_class, require_concrete, unchecked_replace
 from jaxopts.core.streams import key_words
 from jaxopts.discovery.family import SAMPLES, STEPS, TASKS, check_phase_one, explore
 from jaxopts.discovery.pac import pac
@@ -131,7 +130,7 @@ def _mean_task(family: list[MDP]) -> MDP:
     return MDP(**outcomes, available=tried > 0, discount=family[0].discount)
 
 
-@functools.partial(jax.jit, static_argnames="steps")
+@jit_by_class("steps")
 def _phase_two(
     keys: jax.Array, world: Domain, agent: Agent, options: OptionSet, steps: int
 ) -> list[jax.Array]:

@@ -5,6 +5,7 @@ import inspect
 import re
 import subprocess
 import sys
+import types
 import warnings
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from support import KEY, as_users_run, keys, random_mdp, random_options, self_lo
 import jaxopts as jo
 from jaxopts import agents
 from jaxopts.compiler import cpu, primitive
+from jaxopts.core import pytrees
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="the target is a CPU")
 
@@ -244,3 +246,16 @@ def test_tables_that_a_function_closes_over_are_not_folded():
     text = jax.jit(jax.vmap(total)).lower(keys(2)).compile().as_text()
     constants = re.findall(r"\[1147[,\]]\S* constant\(", text)
     assert 0 < len(constants) <= sum(leaf.ndim > 0 for leaf in jax.tree.leaves(mdp))
+
+
+def test_agents_of_classes_that_look_alike_each_run_their_own_code():
+    """JAX's cache takes such classes for one another only where their hashes collide."""
+
+    def agent(number):
+        methods = {"init": lambda self, setting: setting.q + number}
+        methods |= {"choose": lambda *_: 0, "update": lambda self, q, _: q}
+        kind = dataclasses.make_dataclass("Agent", ["alpha"], namespace=methods)
+        return jax.tree_util.register_dataclass(kind)(0.1)
+
+    first_value = pytrees.jit_by_class()(lambda agent, q: agent.init(types.SimpleNamespace(q=q)))
+    assert [int(first_value(agent(n), 0)) for n in range(60)] == list(range(60))

@@ -1,7 +1,6 @@
 """The run loop that all learners share."""
 
 import dataclasses
-import functools
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -16,7 +15,7 @@ from jaxopts.core.checks import check_count, check_shape, refuse_where, unknown
 from jaxopts.core.lockstep import in_any_run, where_needed
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import EMPTY, OptionSet, fit_options, no_options, slot_table
-from jaxopts.core.pytrees import at_once, is_traced, unfoldable
+from jaxopts.core.pytrees import at_once, is_traced, jit_by_class, unfoldable
 from jaxopts.core.streams import key_words
 
 MAX_STEPS = 2**31 - 1
@@ -192,7 +191,7 @@ class _Score(NamedTuple):
         )
 
 
-@functools.partial(jax.jit, static_argnames=("steps", "points", "backend"))
+@jit_by_class("steps", "points", "backend")
 def _learn(
     words: jax.Array,
     mdp: MDP,

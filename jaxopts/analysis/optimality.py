@@ -1,6 +1,5 @@
 """How much of the optimal value an option set keeps, and how long an agent falls short of it."""
 
-import functools
 from typing import NamedTuple
 
 import jax
@@ -15,6 +14,7 @@ from jaxopts.compiler.primitive import compiled
 from jaxopts.core.checks import check_count, check_positive, check_scalar
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
+from jaxopts.core.pytrees import jit_by_class
 from jaxopts.core.streams import key_words
 from jaxopts.planning.solve import evaluate, solve
 
@@ -68,7 +68,7 @@ class _Mistakes(NamedTuple):
         return _Mistakes(self.poor, counting, self.steps + (counting & events.acted))
 
 
-@functools.partial(jax.jit, static_argnames=("steps", "every"))
+@jit_by_class("steps", "every")
 def _count(
     words: jax.Array,
     mdp: MDP,

@@ -1,6 +1,7 @@
 """Pytree registration, and the border between traced and concrete values."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
@@ -33,6 +34,29 @@ def checked_pytree(cls: type[T]) -> type[T]:
 
     jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
     return cls
+
+
+def jit_by_class(*static: str) -> Callable[[Callable[..., T]], Callable[..., T]]:
+    """`jax.jit` with `static` arguments, for a function that is given users' classes.
+
+    JAX can take two registered dataclasses with as many fields for the same pytree, and would then
+    now and again run the code of the wrong one.
+    """
+
+    def classes(structure: Any) -> tuple[Any, ...]:
+        return structure.node_data() and structure.node_data()[0], *map(
+            classes, structure.children()
+        )
+
+    def decorate(function: Callable[..., T]) -> Callable[..., T]:
+        @functools.cache
+        def jitted(_: tuple[Any, ...]) -> Callable[..., T]:
+            own_copy = functools.wraps(function)(lambda *a, **k: function(*a, **k))
+            return jax.jit(own_copy, static_argnames=static)
+
+        return lambda *a, **k: jitted(classes(jax.tree.structure(a)))(*a, **k)
+
+    return decorate
 
 
 def unchecked_replace(node: T, **changes: Any) -> T:

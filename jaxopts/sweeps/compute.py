@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import operator
 import platform
 import sys
@@ -19,7 +18,7 @@ from jaxopts._version import __version__
 from jaxopts.agents.loop import learn
 from jaxopts.compiler.primitive import Backend, FallbackWarning
 from jaxopts.core.options import OptionSet, trimmed
-from jaxopts.core.pytrees import unchecked_replace, unstack
+from jaxopts.core.pytrees import jit_by_class, unchecked_replace, unstack
 from jaxopts.domains.domain import Domain, named_task
 from jaxopts.sweeps import keys
 from jaxopts.sweeps.configs import Config, arguments
@@ -116,7 +115,8 @@ def compute(shard: Shard) -> Result:
                 kit.most = -(-len(runs) // 2)  # the device's memory ran out
     results = jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *batches)
     index = {name: getattr(shard, name) for name in ("config", "task", "seed", "goal")}
-    return index | results, versions() | {"backend": shard.job.backend}
+    backend = "xla" if shard.job.backend == "xla" else "auto"  # "compiled" gives the bits of "auto"
+    return index | results, versions() | {"backend": backend}
 
 
 def versions() -> dict[str, str]:
@@ -251,7 +251,7 @@ def _stack(trees: Sequence[Any]) -> Any:
     return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
 
 
-@functools.partial(jax.jit, static_argnames=("kinds", "steps", "points", "backend"))
+@jit_by_class("kinds", "steps", "points", "backend")
 def _learn_batch(
     run_keys: jax.Array,
     world: Domain,
