@@ -65,7 +65,7 @@ def _random_seed(seeds: jax.Array, impl: Any) -> jax.Array:
 _as_keys = functools.partial(jax.random.wrap_key_data, impl="threefry2x32")
 
 
-def _iota_2x32(shape: tuple[int, ...]) -> tuple[jax.Array, jax.Array]:
+def _iota_2x32(shape: tuple[int, ...], **_: Any) -> tuple[jax.Array, jax.Array]:
     low = jax.lax.iota(np.uint32, np.prod(shape, dtype=int)).reshape(shape)
     return jnp.zeros_like(low), low
 

@@ -116,7 +116,7 @@ def _inline(
             elif platforms := params.get("branches_platforms"):
                 branch = next(n for n, names in enumerate(platforms) if not names or "cpu" in names)
                 results = _inline(params["branches"][branch], operands[1:], operations, here)
-            elif name in EXPANSIONS:
+            elif name in EXPANSIONS or name == "call_hi_primitive":
                 results = _inline(_expanded(equation), operands, operations, here)
             else:
                 results = [variable_of(variable.aval) for variable in equation.outvars]
@@ -137,7 +137,9 @@ def _inner(name: str, params: dict[str, Any]) -> Sequence[Any]:
 
 
 def _expanded(equation: Any) -> Any:
-    function = functools.partial(EXPANSIONS[equation.primitive.name], **equation.params)
+    # From JAX 0.12 on, some operations bring an expansion of their own.
+    expansion = EXPANSIONS.get(equation.primitive.name) or equation.primitive.to_lojax
+    function = functools.partial(expansion, **equation.params)
     types = [jax.ShapeDtypeStruct(atom.aval.shape, atom.aval.dtype) for atom in equation.invars]
     return jax.make_jaxpr(function)(*types)
 
