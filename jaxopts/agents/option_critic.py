@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from jaxopts.agents.agent import Experience, Setting
@@ -77,6 +78,7 @@ class OptionCritic(Rates):
         for name in ("policy_optimiser", "termination_optimiser"):
             if isinstance(given := getattr(self, name), optax.GradientTransformation):
                 # As a pytree without leaves, it can pass through jit.
+                _check_optimiser(name, given)
                 functions = map(jax.tree_util.Partial, given)
                 object.__setattr__(self, name, optax.GradientTransformation(*functions))
             elif callable(given):
@@ -170,6 +172,16 @@ class OptionCritic(Rates):
 
 
 _Pair = tuple[jax.Array, jax.Array]
+
+
+def _check_optimiser(name: str, optimiser: optax.GradientTransformation) -> None:
+    try:
+        jax.eval_shape(lambda x: optimiser.update(x, optimiser.init(x), x), np.zeros(2, np.float32))
+    except TypeError as error:
+        raise ValueError(
+            f"{name} must work from gradients alone, as optax.adam does, since there is no loss "
+            f"for a line search to evaluate ({error})"
+        ) from None
 
 
 def _descend(

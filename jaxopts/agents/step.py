@@ -11,7 +11,7 @@ from jaxopts.agents.agent import Experience, Setting, Step
 from jaxopts.compiler.primitive import Backend, compiled
 from jaxopts.core.environment import Environment
 from jaxopts.core.mdp import MDP
-from jaxopts.core.options import EMPTY, OptionSet, slot_table, tables
+from jaxopts.core.options import EMPTY, OptionSet, allowed, slot_table, tables
 from jaxopts.core.starts import Starts
 from jaxopts.core.streams import open_uniform, threefry, uniform
 
@@ -89,15 +89,11 @@ def first_state(simulator: "Simulator", mdp: MDP, options: OptionSet, backend: B
     zero, real = jnp.int32(0), jnp.zeros((), mdp.rewards.dtype)
     return RunState(
         memory=simulator.agent.init(setting_of(mdp, options)),
-        position=compiled(_new_start, backend, simulator.environment.starts, simulator.words, zero),
+        position=simulator.new_start(zero, backend),
         step=zero,
         _episode_step=zero,
         _choice=Choice(jnp.int32(EMPTY), zero, zero, zero, zero, real, real),
     )
-
-
-def _new_start(starts: Starts, words: jax.Array, step: jax.Array) -> jax.Array:
-    return starts.draw(threefry(words, step, _FIRST_STATE)[0])
 
 
 class Simulator(NamedTuple):
@@ -137,7 +133,12 @@ class Simulator(NamedTuple):
         _, policy, termination = tables(options)
         action_bits = mdp.num_actions.bit_length()
         narrow = np.min_scalar_type(-(len(policy) + 1 << action_bits))
-        possible = mdp.available[jnp.arange(mdp.num_states)[None], policy.astype(jnp.int32)]
+        if narrow.itemsize > 4:
+            raise ValueError(
+                f"{len(policy):,} option policies over {mdp.num_actions:,} actions are past the "
+                f"limit of {(1 << 31 - action_bits) - 1:,} for so many actions"
+            )
+        possible = allowed(mdp.available, jnp.arange(mdp.num_states)[None], policy)
         return cls(
             words=words,
             agent=agent,
@@ -154,6 +155,14 @@ class Simulator(NamedTuple):
     def num_actions(self) -> int:
         """A."""
         return self.environment.arrivals.shape[1]
+
+    def new_start(self, step: jax.Array, backend: Backend) -> jax.Array:
+        """The state in which a call begins an episode."""
+
+        def draw(starts: Starts, words: jax.Array, step: jax.Array) -> jax.Array:
+            return starts.draw(threefry(words, step, _FIRST_STATE)[0])
+
+        return compiled(draw, backend, self.environment.starts, self.words, step)
 
     def luck(self, step: jax.Array) -> Luck:
         """The random numbers of a step."""

@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.typing import DTypeLike
 
 from jaxopts.core.pytrees import as_array, is_traced
 
@@ -28,6 +29,15 @@ def check_number(name: str, value: Any, low: float = -math.inf, high: float = ma
         else:
             wanted = f"at least {low}" if low > -math.inf else "finite"
         raise ValueError(f"{name} must be {wanted}, not {values[bad][0]:g}")
+    check_range(name, values, jax.dtypes.canonicalize_dtype(float))
+
+
+def check_range(name: str, value: Any, dtype: DTypeLike, axes: Sequence[str] = ()) -> None:
+    """Refuses finite numbers that a float type would turn into infinity."""
+    if not is_traced(value):
+        sizes, most = abs(np.asarray(value, np.float64)), float(np.finfo(dtype).max)
+        problem = f"{name} {{:g}} is past the range of {np.dtype(dtype)}, which ends at ±{most:.2g}"
+        refuse_where((sizes > most * (1 + 2**-25)) & (sizes < np.inf), value, axes, problem)
 
 
 def check_count(name: str, value: Any, low: int = 1, high: int = 2**31 - 1) -> None:

@@ -1,27 +1,35 @@
 """Conversion between an MDP's lists of outcomes and transition matrices, dense or sparse."""
 
+import warnings
 from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 
-from jaxopts.core.checks import as_flags, check_shape, unknown
+from jaxopts.core.checks import as_flags, check_shape, check_whole, refuse_where, unknown
 from jaxopts.core.pytrees import is_traced
 
 if TYPE_CHECKING:
     from jaxopts.core.mdp import MDP
 
-LAYOUTS = ("sas", "ass")
+LAYOUTS = {"sas": "[S, A, S]", "ass": "[A, S, S]", "ssa": "[S, S, A]"}
 MAX_ENTRIES = 2**28
+
+_BARRING = np.finfo(np.float32).min
+"""People write the lowest float for −inf. As a number, it would overflow the first sum."""
 
 
 def outcomes_from_dense(
-    transitions: Any, rewards: Any, layout: str | None, available: Any, terminal: Any
+    transitions: Any, rewards: Any, layout: str | None, available: Any, terminal: Any, paid_on: str
 ) -> dict[str, Any]:
     """The arguments of `MDP` for those of `MDP.from_dense`."""
+    transitions, rewards = _unboxed(transitions), _unboxed(rewards)
     given = _shape(transitions)
-    layout = _layout(given, layout)
+    if (layout := _layout(given, layout)) == "ssa":
+        transitions = _numbers(transitions).transpose(2, 0, 1)
+        rewards = _numbers(rewards).transpose(2, 0, 1) if _shape(rewards) == given else rewards
+        given, layout = transitions.shape, "ass"
     states = given[-1]
     actions = int(np.prod(given[:-1])) // states
     matrix = _rows_by_pair(transitions, layout, states, actions)
@@ -29,29 +37,66 @@ def outcomes_from_dense(
         successors, probabilities = np.broadcast_to(np.arange(states), matrix.shape), matrix
     else:
         successors, probabilities = _compress(sparse.csr_array(matrix), actions)
-    paid = _outcome_rewards(rewards, given, layout, successors)
+    paid = _outcome_rewards(rewards, given, layout, successors, paid_on)
     xp: Any = jnp if is_traced(probabilities, paid, available, terminal) else np
     successors, probabilities, paid = (
         x.reshape(states, actions, -1) for x in (successors, probabilities, paid)
     )
     # A reward of −inf bars its action, unless it belongs to an outcome that can't happen.
-    barred = paid == -np.inf
-    usable = ~((barred & (probabilities != 0)).any(axis=-1) | barred.all(axis=-1))
+    barred = paid <= _BARRING
+    usable = payable = ~((barred & (probabilities != 0)).any(axis=-1) | barred.all(axis=-1))
     if available is not None:
         check_shape("available", available, (states, actions), "[S, A]")
-        usable &= xp.asarray(as_flags("available", available, ("state", "action")))
-    ignored = ~usable[..., None] | (~xp.isfinite(paid) & (probabilities == 0))
+        usable = usable & xp.asarray(as_flags("available", available, ("state", "action")))
+    ends = np.zeros(states, bool)
     if terminal is not None:
         check_shape("terminal", terminal, (states,), "[S]")
-        terminal = xp.asarray(as_flags("terminal", terminal, ["state"]))
-        usable &= ~terminal[:, None]
+        ends = xp.asarray(as_flags("terminal", terminal, ["state"]))
+    if xp is np and paid_on == "exit" and _shape(rewards) not in ((), given):
+        _warn_of_unpaid(np.where((usable & ends[:, None])[..., None], paid, 0))
+    usable = usable & ~ends[:, None]
+    if xp is np:
+        entered = np.isin(np.arange(states), successors[usable[..., None] & (probabilities != 0)])
+        problem = "every action has the reward −inf, but the state can be entered; bar the actions "
+        problem += "that lead there too, or if it ends the episode, mark it as terminal"
+        refuse_where(entered & ~payable.any(axis=1) & ~ends, entered, ["state"], problem)
+    ignored = ~usable[..., None] | ((barred | ~xp.isfinite(paid)) & (probabilities == 0))
     return {
         "successors": successors,
         "probabilities": xp.where(usable[..., None], probabilities, 0),
         "rewards": xp.where(ignored, 0, paid),
-        "terminates": None if terminal is None else terminal[successors],
+        "terminates": ends[successors],
         "available": usable,
     }
+
+
+def by_pair(
+    transitions: Any, rewards: Any, s_indices: Any, a_indices: Any
+) -> tuple[Any, Any, np.ndarray]:
+    """The transitions [S·A, S], rewards [S, A] and mask [S, A] of quantecon's L listed pairs."""
+    if s_indices is None or a_indices is None or len(_shape(transitions)) != 2:
+        raise ValueError("give both s_indices and a_indices, with transitions of the shape [L, S]")
+    count, states = _shape(transitions)
+    for name, values, most in (("s_indices", s_indices, states), ("a_indices", a_indices, count)):
+        check_shape(name, values, (count,), "[L]")
+        check_whole(name, values, 0, max(most, MAX_ENTRIES // states * (name == "a_indices")) - 1)
+    check_shape("rewards", rewards, (count,), "[L]")
+    pairs = np.asarray(s_indices), np.asarray(a_indices)
+    rows = np.full((states, 1 + int(pairs[1].max())), -1)
+    rows[pairs] = np.arange(count)
+    refuse_where(rows[pairs] != np.arange(count), pairs[0], ["pair"], "it is listed again later")
+    matrix = transitions if sparse.issparse(transitions) else _numbers(transitions)
+    matrix = matrix if is_traced(matrix) else sparse.csr_array(matrix)
+    return matrix[rows.clip(0).ravel()], _numbers(rewards)[rows.clip(0)], rows >= 0
+
+
+def _warn_of_unpaid(rewards: np.ndarray) -> None:
+    if len(states := np.flatnonzero((rewards != 0).any(axis=(1, 2)))):
+        warnings.warn(
+            f"state {states[0]} is terminal, so its reward is never paid: rewards are paid on "
+            'leaving a state; to pay rewards [S] on entering one, give rewards_on="entry"',
+            stacklevel=4,
+        )
 
 
 def dense_from_outcomes(mdp: "MDP", layout: str) -> tuple[np.ndarray, np.ndarray]:
@@ -77,7 +122,8 @@ def dense_from_outcomes(mdp: "MDP", layout: str) -> tuple[np.ndarray, np.ndarray
     transitions[empty_states, empty_actions, empty_states] = 1
     rewards = np.where(available | ~available.any(axis=1, keepdims=True), rewards, -np.inf)
     rewards = np.pad(rewards, ((0, size - states), (0, 0)))
-    return (transitions if layout == "sas" else transitions.swapaxes(0, 1)), rewards
+    order = {"sas": (0, 1, 2), "ass": (1, 0, 2), "ssa": (0, 2, 1)}[layout]
+    return transitions.transpose(order), rewards
 
 
 def inert_states(mdp: "MDP") -> np.ndarray:
@@ -87,13 +133,17 @@ def inert_states(mdp: "MDP") -> np.ndarray:
     return (impossible | final).all(axis=(1, 2))
 
 
+def _unboxed(table: Any) -> Any:
+    """A list in place of an array of objects, such as one of matrices."""
+    return table.tolist() if isinstance(table, np.ndarray) and table.dtype == object else table
+
+
 def _is_sparse_list(table: Any) -> bool:
-    listed = isinstance(table, list | tuple) or getattr(table, "dtype", None) == np.dtype(object)
-    return listed and any(sparse.issparse(item) for item in table)
+    return isinstance(table, list | tuple) and any(sparse.issparse(item) for item in table)
 
 
 def _shape(table: Any) -> tuple[int, ...]:
-    if not _is_sparse_list(table):
+    if not (isinstance(table, list | tuple) and any(np.ndim(item) == 2 for item in table[:1])):
         return tuple(np.shape(table))
     shapes = sorted({np.shape(matrix) for matrix in table})
     if len(shapes) > 1:
@@ -107,13 +157,13 @@ def _layout(shape: tuple[int, ...], layout: str | None) -> str:
         raise unknown("layout", str(layout), LAYOUTS)
     fits: list[str] = []
     if len(shape) == 3 and 0 not in shape:
-        fits = [name for name, size in zip(LAYOUTS, shape, strict=False) if size == shape[2]]
+        fits = [name for name in LAYOUTS if len({*np.delete(shape, name.index("a"))}) == 1]
     elif len(shape) == 2 and 0 not in shape and shape[0] % shape[1] == 0:
-        fits = list(LAYOUTS)
+        fits = ["sas", "ass"][: 1 if layout is None and shape[0] == shape[1] else 2]
     if not fits or (layout is not None and layout not in fits):
-        wanted = {"sas": "[S, A, S]", "ass": "[A, S, S]", None: "[S, A, S] or [A, S, S]"}[layout]
+        wanted = LAYOUTS[layout] if layout else " or ".join(LAYOUTS.values())
         raise ValueError(f"transitions must have the shape {wanted}, not {list(shape)}")
-    if layout is None and len(fits) == 2 and shape[-1] > 1:
+    if layout is None and len(fits) > 1 and shape[-1] > 1:
         raise ValueError(
             f"the layout of transitions with the shape {list(shape)} is ambiguous; give the layout "
             '"sas" for [state, action, next state] or "ass" for [action, state, next state]'
@@ -124,7 +174,9 @@ def _layout(shape: tuple[int, ...], layout: str | None) -> str:
 def _rows_by_pair(table: Any, layout: str, states: int, actions: int) -> Any:
     """[S·A, S] a table of either layout, with the row s·A + a for state s and action a."""
     if _is_sparse_list(table):
-        table = sparse.vstack([sparse.csr_array(matrix) for matrix in table])
+        table = sparse.vstack(
+            [sparse.csr_array(m if sparse.issparse(m) else _numbers(m)) for m in table]
+        )
     if sparse.issparse(table):
         matrix = sparse.csr_array(table.reshape(states * actions, states), copy=True)
     else:
@@ -149,35 +201,43 @@ def _compress(matrix: sparse.csr_array, actions: int) -> tuple[np.ndarray, np.nd
     return successors, probabilities
 
 
-def _outcome_rewards(rewards: Any, given: tuple[int, ...], layout: str, successors: Any) -> Any:
+def _outcome_rewards(
+    rewards: Any, given: tuple[int, ...], layout: str, successors: Any, paid_on: str
+) -> Any:
     """[S·A, K] the reward of each outcome, from one for each state, pair or transition."""
     states, shape = given[-1], _shape(rewards)
     actions, pairs = len(successors) // states, np.arange(len(successors))[:, None]
+    if paid_on not in ("exit", "entry"):
+        raise unknown("value of rewards_on", str(paid_on), ("exit", "entry"))
+    if paid_on == "entry":
+        if shape not in ((states,), (states, 1)):
+            raise ValueError(f"rewards on entry must have the shape [{states}], not {list(shape)}")
+        return _numbers(rewards).ravel()[successors]
     if shape == given and shape != (states, actions):
         matrix = _rows_by_pair(rewards, layout, states, actions)
         paid = matrix[np.broadcast_to(pairs, successors.shape), successors]
         return paid.toarray() if sparse.issparse(paid) else paid
     rewards = _numbers(rewards.toarray() if sparse.issparse(rewards) else rewards)
     if shape in ((), (states,), (states, 1)):
-        by_pair = rewards.reshape(-1, 1)
+        table = rewards.reshape(-1, 1)
     elif shape == (states, actions) or (layout == "sas" and shape == (states * actions,)):
-        by_pair = rewards.reshape(states, actions)
+        table = rewards.reshape(states, actions)
     elif layout == "ass" and shape in ((actions, states), (states * actions,)):
-        by_pair = rewards.reshape(actions, states).T
+        table = rewards.reshape(actions, states).T
     else:
         raise ValueError(
             f"rewards must have the shape [{states}] or [{states}, {actions}], or that of the "
             f"transitions, {list(given)}, not {list(shape)}"
         )
-    xp: Any = jnp if is_traced(by_pair) else np
-    return xp.broadcast_to(by_pair[..., None], (states, actions, successors.shape[1]))
+    xp: Any = jnp if is_traced(table) else np
+    return xp.broadcast_to(table[..., None], (states, actions, successors.shape[1]))
 
 
 def _numbers(table: Any) -> Any:
     array = jnp.asarray(table) if is_traced(table) else np.asarray(table)
     if array.dtype.kind not in "biuf":
         raise ValueError(f"transitions and rewards must be numbers, not {array.dtype} values")
-    return array
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
 def _check_size(entries: int, what: str) -> None:

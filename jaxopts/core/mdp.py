@@ -1,6 +1,7 @@
 """The Markov decision process."""
 
 import dataclasses
+import warnings
 from typing import Any
 
 import jax
@@ -8,11 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
-from jaxopts.core.checks import as_flags, check_scalar, check_shape, refuse_where
-from jaxopts.core.dense import dense_from_outcomes, outcomes_from_dense
+from jaxopts.core.checks import as_flags, check_range, check_scalar, check_shape, refuse_where
+from jaxopts.core.dense import by_pair, dense_from_outcomes, outcomes_from_dense
 from jaxopts.core.goal import Goal, tables_with_goals
 from jaxopts.core.gym_table import outcomes_from_gymnasium
-from jaxopts.core.pytrees import as_array, at_once, checked_pytree, is_traced, unchecked_replace
+from jaxopts.core.pytrees import (
+    as_array,
+    as_given,
+    at_once,
+    checked_pytree,
+    is_traced,
+    unchecked_replace,
+)
 
 _SUM_TOLERANCE = 1e-5
 _PAIR = ("state", "action")
@@ -70,7 +78,7 @@ class MDP:
         start: Any = None,
         reward_noise: ArrayLike | None = None,
     ) -> None:
-        successors, probabilities, rewards = map(as_array, (successors, probabilities, rewards))
+        successors, probabilities, rewards = map(as_given, (successors, probabilities, rewards))
         shape = successors.shape
         if len(shape) != 3 or 0 in shape:
             raise ValueError(f"successors must have the shape [S, A, K], not {list(shape)}")
@@ -81,10 +89,12 @@ class MDP:
             check_scalar("reward_noise", reward_noise, 0)
         given = [x.dtype for x in (probabilities, rewards) if jnp.issubdtype(x.dtype, jnp.floating)]
         real = np.result_type(np.float32, *given) if given else jnp.result_type(float)
+        real = jax.dtypes.canonicalize_dtype(real)
+        check_range("reward", rewards, real, _PAIR)
         terminates = np.zeros(shape, bool) if terminates is None else terminates
         available = np.ones(shape[:2], bool) if available is None else available
         vars(self).update(
-            successors=as_array(successors, np.int32),
+            successors=as_array(_states(successors), np.int32),
             probabilities=as_array(probabilities, real),
             rewards=as_array(rewards, real),
             terminates=as_flags("terminates", terminates, _PAIR),
@@ -96,6 +106,7 @@ class MDP:
         )
         self._check_shapes()
         self._check_values()
+        self._warn_of_dead_ends()
 
     @classmethod
     def from_dense(
@@ -108,21 +119,36 @@ class MDP:
         start: Any = None,
         available: Any = None,
         terminal: Any = None,
+        rewards_on: str = "exit",
+        s_indices: Any = None,
+        a_indices: Any = None,
     ) -> "MDP":
         """Builds an MDP from transition matrices. K is the most nonzero entries in a row.
 
         Args:
-            transitions: an array, a list of SciPy sparse matrices, or one matrix [S·A, S].
+            transitions: an array, a list of dense or sparse matrices, or one matrix [S·A, S].
             rewards: one for each state [S], for each pair [S, A], or for each transition, shaped
                 like `transitions`. A reward of −inf makes its action unavailable.
             discount: γ.
-            layout: "sas" for [S, A, S] or "ass" for [A, S, S]; needed where the shape fits both.
+            layout: "sas" for [S, A, S], "ass" for [A, S, S] or "ssa" for [S, S, A]; needed where
+                the shape fits several.
             start: [S] the distribution of an episode's first state; by default uniform over the
                 states that are not terminal.
             available: [S, A] the actions on offer.
             terminal: [S] whether entering a state ends the episode; such a state is worth 0.
+            rewards_on: whether a state's reward [S] is paid on its "exit" or on its "entry".
+            s_indices: [L] the state of each row, if `transitions` [L, S] and `rewards` [L] list
+                only the available pairs, as in quantecon.
+            a_indices: [L] the action of each.
         """
-        outcomes = outcomes_from_dense(transitions, rewards, layout, available, terminal)
+        if s_indices is not None or a_indices is not None:
+            if available is not None:
+                raise ValueError("s_indices and a_indices already say which actions are available")
+            transitions, rewards, available = by_pair(transitions, rewards, s_indices, a_indices)
+            layout = "sas"
+        outcomes = outcomes_from_dense(
+            transitions, rewards, layout, available, terminal, rewards_on
+        )
         if start is None and terminal is not None:
             xp: Any = jnp if is_traced(terminal) else np
             live = ~xp.asarray(terminal, bool) | xp.all(xp.asarray(terminal))
@@ -131,7 +157,7 @@ class MDP:
 
     @classmethod
     def from_gymnasium(cls, env: Any, discount: ArrayLike) -> "MDP":
-        """Builds an MDP from an environment's table `P` and its `initial_state_distrib`."""
+        """Builds an MDP from a table `P`, or from an environment that has one."""
         return cls(**outcomes_from_gymnasium(env), discount=discount)
 
     def to_dense(self, layout: str = "sas") -> tuple[np.ndarray, np.ndarray]:
@@ -161,10 +187,6 @@ class MDP:
         check_shape("start", self.start, shape[:1], "[S]")
 
     def _check_values(self) -> None:
-        if not is_traced(self.successors):
-            states = np.asarray(self.successors)
-            problem = f"successor {{}} is not a state from 0 to {self.num_states - 1}"
-            refuse_where((states < 0) | (states >= self.num_states), states, _PAIR, problem)
         if not is_traced(self.probabilities, self.available):
             chances = np.asarray(self.probabilities)
             refuse_where(_improbable(chances), chances, _PAIR, "{:g} is not a probability")
@@ -178,6 +200,31 @@ class MDP:
             refuse_where(_improbable(start), start, _PAIR, "start {:g} is not a probability")
             if abs(start.sum() - 1) > _SUM_TOLERANCE:
                 raise ValueError(f"start probabilities sum to {start.sum():g}, not 1")
+
+    def _warn_of_dead_ends(self) -> None:
+        tables = self.successors, self.probabilities, self.rewards, self.terminates, self.available
+        if is_traced(tables) or np.asarray(self.available).any(axis=1).all():
+            return
+        successors, chances, rewards, terminates, available = jax.device_get(tables)
+        possible = available[..., None] & (chances > 0)
+        entered = successors[possible & ~terminates]
+        dead_ends = entered[~available.any(axis=1)[entered]]
+        if len(dead_ends) and (rewards[possible] < 0).any():
+            warnings.warn(
+                f"state {dead_ends.min()} has no action, so it is worth 0 and a plan may head "
+                "there to escape its costs; if episodes should end there, mark that as their end",
+                stacklevel=4,
+            )
+
+
+def _states(successors: Any) -> Any:
+    """Checked successors. Traced ones can't be refused, so each becomes the nearest state."""
+    last = len(successors) - 1
+    if is_traced(successors):
+        return jnp.clip(successors.astype(jnp.int32), 0, last)
+    problem = f"successor {{}} is not a state from 0 to {last}"
+    refuse_where((successors < 0) | (successors > last), successors, _PAIR, problem)
+    return successors
 
 
 def with_goal(mdp: MDP, state: jax.Array, reward: jax.Array) -> MDP:

@@ -14,7 +14,14 @@ from jax.typing import ArrayLike
 from jaxopts.core.checks import as_flags, check_count, check_number, check_shape, refuse_where
 from jaxopts.core.mdp import MDP
 from jaxopts.core.option_file import read_options, write_options
-from jaxopts.core.pytrees import as_array, checked_pytree, is_traced, unchecked_replace
+from jaxopts.core.pytrees import (
+    as_array,
+    as_given,
+    at_once,
+    checked_pytree,
+    is_traced,
+    unchecked_replace,
+)
 
 EMPTY = -1
 """The value of a menu entry or a slot that holds nothing. It is never used as an index."""
@@ -63,16 +70,17 @@ class OptionSet:
             width: W. By default the most options that start in one state, or O if `initiation`
                 is traced. A traced state with more than `width` options keeps the first ones.
         """
-        policy, termination = as_array(policy), as_array(termination)
+        policy, termination = as_given(policy), as_given(termination)
         initiation = as_flags("initiation", initiation, _PLACE)
         primitives = as_flags("primitives", primitives, ("state", "action")[-np.ndim(primitives) :])
         _check_arrays(initiation, policy, termination, primitives)
+        termination = as_array(termination)
         if termination.dtype != bool:
             termination = as_array(termination, jnp.result_type(termination, float))
         return cls(
             menu=build_menu(initiation, width),
             _rows=as_array(np.arange(len(policy)), np.int32),
-            _policy=as_array(policy, np.int32),
+            _policy=_actions(policy) if is_traced(policy) else as_array(policy, np.int32),
             _termination=termination,
             _primitives=primitives,
             _actions=primitives.shape[-1] if primitives.ndim else None,
@@ -220,17 +228,27 @@ def build_menu(
 
     `most` is what is known of the options in one state, where `initiation` is traced.
     """
-    xp: Any = jnp if is_traced(initiation) else np
-    starts = xp.asarray(initiation, bool).T
-    needed = min(len(initiation), most) if xp is jnp else int(starts.sum(1).max())
-    width = needed if width is None else width
+    if not is_traced(initiation):
+        options, states = np.nonzero(np.asarray(initiation))
+        return listed_menu(options, states, initiation.shape[1], width)
+    width = min(len(initiation), most) if width is None else width
     check_count("width", width, 0)
-    if xp is np and width < needed:
-        counts = starts.sum(1)
-        refuse_where(counts > width, counts, ["state"], f"{{}} options start, but width is {width}")
-    starts = xp.pad(starts, ((0, 0), (0, max(0, width - len(initiation)))))
-    order = xp.argsort(~starts, axis=1, stable=True)[:, :width]
-    return as_array(xp.where(xp.take_along_axis(starts, order, axis=1), order, EMPTY), np.int32)
+    starts = jnp.pad(initiation.T, ((0, 0), (0, max(0, width - len(initiation)))))
+    order = jnp.argsort(~starts, axis=1, stable=True)[:, :width]
+    return jnp.where(jnp.take_along_axis(starts, order, axis=1), order, EMPTY).astype(jnp.int32)
+
+
+def listed_menu(
+    options: np.ndarray, starts: np.ndarray, states: int, width: int | None = None
+) -> jax.Array:
+    """The menu of some concrete pairs of an option and a start, in the order of the options."""
+    counts, order = np.bincount(starts, minlength=states), np.argsort(starts, stable=True)
+    width = int(counts.max()) if width is None else width
+    check_count("width", width, 0)
+    refuse_where(counts > width, counts, ["state"], f"{{}} options start, but width is {width}")
+    menu = np.full((states, width), EMPTY, np.int32)
+    menu[np.arange(width) < counts[:, None]] = options[order]
+    return as_array(menu)
 
 
 def count_options(options: OptionSet) -> int:
@@ -264,17 +282,35 @@ def fit_options(mdp: MDP, options: OptionSet | None) -> OptionSet:
 
 def slot_table(mdp: MDP, options: OptionSet) -> tuple[jax.Array, jax.Array]:
     """Each slot's first action (EMPTY if the slot is unavailable) and table row, both [S, M]."""
-    actions = jnp.arange(mdp.num_actions, dtype=jnp.int32)[None]
+    actions = jnp.arange(mdp.available.shape[1], dtype=jnp.int32)[None]
     offered = mdp.available & jnp.broadcast_to(options._primitives, mdp.available.shape)
     first, rows = jnp.where(offered, actions, EMPTY), jnp.zeros(offered.shape, jnp.int32)
     if not (options.width and options.num_options):
         padding = ((0, 0), (0, options.width))
         return jnp.pad(first, padding, constant_values=EMPTY), jnp.pad(rows, padding)
-    states = jnp.arange(mdp.num_states)[:, None]
+    states = jnp.arange(options.num_states)[:, None]
     row = options._rows[jnp.maximum(options.menu, 0)]
     action = options._policy[row, states].astype(jnp.int32)
-    action = jnp.where((options.menu != EMPTY) & mdp.available[states, action], action, EMPTY)
+    action = jnp.where(
+        (options.menu != EMPTY) & allowed(mdp.available, states, action), action, EMPTY
+    )
     return jnp.concatenate([first, action], axis=1), jnp.concatenate([rows, row], axis=1)
+
+
+def allowed(available: jax.Array, states: jax.Array, actions: jax.Array) -> jax.Array:
+    """Whether the mask [S, A] has each action in its state. What is no action at all, it hasn't."""
+    return available.at[states, actions.astype(jnp.int32)].get(mode="fill", fill_value=False)
+
+
+def offered_slots(mdp: MDP, options: OptionSet) -> jax.Array:
+    """[S, M] the slots on offer. They stay concrete inside `jit` if all that decides them is."""
+    only_the_mask = jax.tree.map(lambda _: None, mdp)
+    return at_once(_offered, unchecked_replace(only_the_mask, available=mdp.available), options)
+
+
+@jax.jit
+def _offered(mdp: MDP, options: OptionSet) -> jax.Array:
+    return slot_table(mdp, options)[0] != EMPTY
 
 
 def _check_arrays(
@@ -296,6 +332,19 @@ def _check_arrays(
         refuse_where(~valid, beta, _PLACE, "termination {:g} is not a probability")
 
 
+@jax.custom_jvp
+def _actions(policy: jax.Array) -> jax.Array:
+    """A traced policy's actions. An entry that is none becomes one that no MDP has."""
+    actions = policy.astype(jnp.int32)
+    is_action = (actions >= 0) & (actions.astype(policy.dtype) == policy)
+    return jnp.where(is_action, actions, np.iinfo(np.int32).max)
+
+
+@_actions.defjvp
+def _(*_: Any) -> Any:
+    raise ValueError("policy holds the numbers of actions, so it has no derivative")
+
+
 def _check_single(options: OptionSet) -> None:
     if not isinstance(options, OptionSet):
         raise ValueError(f"expected an OptionSet, not {type(options).__name__}")
@@ -305,7 +354,10 @@ def _check_single(options: OptionSet) -> None:
 
 def _check_actions(options: OptionSet, actions: int) -> None:
     if not is_traced(options._policy, options._rows):
-        policy = np.asarray(options._policy)[np.asarray(options._rows)]
+        table = np.asarray(options._policy)
+        if table.max(initial=0) < np.int32(actions):
+            return
+        policy = table[np.asarray(options._rows)]
         problem = f"action {{}} is not among the {actions} actions"
         refuse_where(policy >= np.int32(actions), policy, _PLACE, problem)
 

@@ -18,6 +18,7 @@ def checked_pytree(cls: type[T]) -> type[T]:
 
     JAX rebuilds pytrees from batches and placeholders, which the checks would refuse, so
     unflattening bypasses the constructor. A field with `metadata={"static": True}` is no leaf.
+    The constructor keeps a copy of any NumPy array, which its caller may go on to change.
     """
     fields = dataclasses.fields(cls)  # type: ignore[arg-type]
     static = [field.name for field in fields if field.metadata.get("static")]
@@ -32,6 +33,12 @@ def checked_pytree(cls: type[T]) -> type[T]:
         vars(node).update(zip(static + traced, (*constants, *leaves), strict=True))
         return node
 
+    @functools.wraps(construct := cls.__init__)
+    def owning(node: T, *arguments: Any, **keywords: Any) -> None:
+        construct(node, *arguments, **keywords)
+        vars(node).update({k: v.copy() for k, v in vars(node).items() if isinstance(v, np.ndarray)})
+
+    cls.__init__ = owning  # type: ignore[assignment, method-assign]
     jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
     return cls
 
@@ -108,11 +115,17 @@ def at_once(function: Callable[..., T], *arguments: Any) -> T:
 
 
 def as_array(value: Any, dtype: DTypeLike | None = None) -> jax.Array:
-    """Like `jnp.asarray`, but a concrete value stays concrete inside `jit`."""
+    """Like `jnp.asarray`, but a concrete value stays concrete inside `jit`, and is copied."""
     if is_traced(value):
         return jnp.asarray(value, dtype)
+    given = np.asarray(value)
     with jax.ensure_compile_time_eval():
-        return jax.device_put(np.asarray(value, dtype))
+        return jax.device_put(np.array(given, dtype or given.dtype.newbyteorder("=")))
+
+
+def as_given(value: Any) -> Any:
+    """An array to check. A concrete one stays in NumPy, where JAX's types can't narrow it."""
+    return jnp.asarray(value) if is_traced(value) else np.asarray(value)
 
 
 def on_host(function: Callable[..., Any], shapes: Any, *arguments: Any) -> Any:

@@ -8,9 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxopts.core.checks import check_number, check_scalar, check_shape, check_switch
-from jaxopts.core.mdp import MDP, with_goal, with_goals, with_own_tables
-from jaxopts.core.pytrees import as_array, at_once, checked_pytree, is_traced, unchecked_replace
+from jaxopts.core.checks import check_number, check_range, check_scalar, check_shape, check_switch
+from jaxopts.core.mdp import MDP, parted, with_goal, with_goals, with_own_tables
+from jaxopts.core.pytrees import (
+    as_array,
+    as_given,
+    at_once,
+    checked_pytree,
+    is_traced,
+    unchecked_replace,
+)
 from jaxopts.core.starts import is_even
 
 
@@ -55,10 +62,11 @@ class Domain:
         if not isinstance(dynamics, MDP):
             raise ValueError(f"dynamics must be an MDP, not {type(dynamics).__name__}")
         check_scalar("goal_reward", goal_reward)
+        check_range("goal_reward", goal_reward, dynamics.rewards.dtype)
         if default_goal is not None:
             default_goal = _goal_vector(default_goal, dynamics.num_states)
         if goal_sets is not None:
-            goal_sets = as_array(goal_sets)
+            goal_sets = as_given(goal_sets)
             if goal_sets.ndim != 2 or not goal_sets.size:
                 raise ValueError(f"goal_sets must have the shape [T, n], not {[*goal_sets.shape]}")
             flat = _goal_vector(goal_sets.ravel(), dynamics.num_states)
@@ -94,7 +102,8 @@ class Domain:
 
         A goal is worth 0: a step from it pays nothing and ends the episode. Episodes start as in
         `dynamics` but never on a goal; if that leaves no start, on any other state. A domain that
-        is not `episodic` only changes the goals' rewards.
+        is not `episodic` only changes the goals' rewards. A traced goal that is no state, such as
+        −1, stands for no goal.
         """
         mdp, goals = self.dynamics, goal_states(self, goal)
         if discount is not None:
@@ -167,9 +176,11 @@ def as_domain(world: Domain | MDP) -> Domain:
 
 def graph_of(world: Domain | MDP) -> MDP:
     """Only the arrays that decide the state graph, which stay concrete when a goal is traced."""
-    rest = dict.fromkeys(("rewards", "terminates", "start", "discount", "reward_noise"))
-    mdp = dynamics_of(world)
-    return unchecked_replace(mdp, **rest, _goal=jax.tree.map(lambda _: None, mdp._goal))
+    mdp, goal = parted(dynamics_of(world))
+    rest = dict.fromkeys(("rewards", "discount", "reward_noise"))
+    if not is_traced(mdp.successors, mdp.probabilities, mdp.available):
+        rest |= {name: None for name in ("terminates", "start") if is_traced(vars(mdp)[name])}
+    return unchecked_replace(mdp, **rest, _goal=jax.tree.map(lambda _: None, goal))
 
 
 def dynamics_of(world: Domain | MDP) -> MDP:
@@ -185,8 +196,9 @@ def _goal_vector(goals: Any, states: int) -> jax.Array:
     if vector.ndim != 1 or (vector.size and not jnp.issubdtype(vector.dtype, jnp.integer)):
         raise ValueError("a goal must be a state's number, or a vector of them")
     check_number("a goal", vector, 0, states - 1)
-    return as_array(vector, np.int32)
+    vector = as_array(vector, np.int32)
+    return jnp.where((vector >= 0) & (vector < states), vector, -1) if xp is jnp else vector
 
 
 def _mask(goals: jax.Array, states: int) -> jax.Array:
-    return jnp.zeros(states, bool).at[goals].set(True)
+    return jnp.zeros(states, bool).at[goals].set(True, mode="drop", wrap_negative_indices=False)

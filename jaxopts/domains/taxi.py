@@ -1,6 +1,7 @@
 """Dietterich's Taxi, with the noisy moves of *Learning in a Small World*."""
 
 import itertools
+import warnings
 from typing import Any
 
 import jax.numpy as jnp
@@ -60,14 +61,15 @@ def taxi(
             successors[index, _DROP_OFF, 0] = delivered
     waiting = np.array([passenger != _ABOARD for _, passenger, _ in states] + [False])
     intended = np.broadcast_to([1.0, 0.0, 0.0], slips.shape)
-    dynamics = MDP(
-        successors=successors,
-        probabilities=xp.asarray(success) * intended + (1 - xp.asarray(success)) * slips,
-        rewards=xp.broadcast_to(xp.asarray(step_reward, float), successors.shape),
-        available=available,
-        start=waiting / waiting.sum(),
-        discount=DISCOUNT,
-    )
+    with warnings.catch_warnings(action="ignore"):  # of a dead end, which is every task's goal
+        dynamics = MDP(
+            successors=successors,
+            probabilities=xp.asarray(success) * intended + (1 - xp.asarray(success)) * slips,
+            rewards=xp.broadcast_to(xp.asarray(step_reward, float), successors.shape),
+            available=available,
+            start=waiting / waiting.sum(),
+            discount=DISCOUNT,
+        )
     return Domain(
         dynamics=dynamics,
         goals=[delivered],

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxopts.core.mdp import MDP
-from jaxopts.core.options import EMPTY, OptionSet, fit_options, slot_table, tables
+from jaxopts.core.options import EMPTY, OptionSet, allowed, fit_options, slot_table, tables
 from jaxopts.planning.dynamics import expected_reward, onward_chances, spread
 
 MAX_ENTRIES = 2**29
@@ -22,7 +22,8 @@ class OptionModel:
         reward: [S, M] the expected discounted reward until the choice ends.
         transition: [S, M, S] the probability of ending in each state, weighted by γ^τ. A
             transition that terminates the episode carries no mass.
-        duration: [S, M] the expected number of steps E[τ]; inf if the option may never end.
+        duration: [S, M] the expected number of steps E[τ]; inf if the option may never end, or
+            takes too long for the float type to tell: past 10⁶ steps in float32.
         available: [S, M] the slots on offer.
     """
 
@@ -61,7 +62,7 @@ def backup(model: OptionModel, values: jax.Array) -> jax.Array:
 def stop_chances(available: jax.Array, options: OptionSet) -> jax.Array:
     """[O, S] each option's β, which is 1 where its action is unavailable; boolean if it can be."""
     rows, _, termination = tables(options)
-    possible = available[jnp.arange(len(available))[None], options.policy]
+    possible = allowed(available, jnp.arange(len(available))[None], options.policy)
     return jnp.where(possible, termination[rows], jnp.ones((), termination.dtype))
 
 
@@ -103,13 +104,16 @@ def _run_to_the_end(
     # Rows from which the option can't end would make an undiscounted system singular.
     trapped = ~_can_reach(edges, may_terminate | (stops > 0).any(axis=1))
     steps = _accumulate(_where(trapped, 0, goes_on), jnp.ones_like(reward))
-    duration = jnp.where(_can_reach(edges, trapped), jnp.inf, steps)
+    # Where ending is about as rare as a rounding error, the solve gives anything at all.
+    lost = _can_reach(edges, ~(abs(steps) * 8 * jnp.finfo(steps.dtype).eps < 1))
+    duration = jnp.where(_can_reach(edges, trapped) | lost, jnp.inf, steps)
 
     # Undiscounted, a trap's reward is finite only if the option can get past its last reward.
     spent = trapped & ~_can_reach(edges, reward != 0)
     endless = trapped & ~_can_reach(edges, spent) & (gamma == 1)
     recurring = _where((spent & (gamma == 1)) | endless, 0, gamma * goes_on)
     totals = _accumulate(recurring, jnp.column_stack([reward, gamma * stops]))
+    totals = _where(lost & (gamma == 1), jnp.nan, totals)
     gains, losses = (_can_reach(edges, endless & (sign * reward > 0)) for sign in (1, -1))
     total = totals[:, 0] + jnp.where(gains, jnp.inf, 0) - jnp.where(losses, jnp.inf, 0)
     return total, totals[:, 1:], duration
@@ -132,7 +136,7 @@ def _can_reach(edges: jax.Array, targets: jax.Array) -> jax.Array:
     return jax.lax.while_loop(lambda carry: carry[1].any(), widen, (targets, targets))[0]
 
 
-def _where(mask: jax.Array, one: jax.Array | int, other: jax.Array | int) -> jax.Array:
+def _where(mask: jax.Array, one: jax.Array | float, other: jax.Array | int) -> jax.Array:
     """`jnp.where` with a mask of the leading axes."""
     missing = max(jnp.ndim(one), jnp.ndim(other)) - mask.ndim
     return jnp.where(mask.reshape(*mask.shape, *[1] * missing), one, other)
