@@ -13,7 +13,7 @@ import jax.numpy as jnp
 
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import EMPTY, OptionSet, slot_table
-from jaxopts.planning.dynamics import Dynamics
+from jaxopts.planning.dynamics import Dynamics, within_range
 from jaxopts.planning.option_model import OptionModel, backup, stop_chances
 
 Estimate = tuple[jax.Array, jax.Array]
@@ -31,6 +31,7 @@ class Traits:
         modulus: a backup shrinks differences by at least this factor.
         conserving: whether adding c to an estimate adds exactly `modulus` · c to its backup.
         largest_reward: the size of the largest expected reward.
+        smallest_reward: that of the smallest reward but 0, which is the unit of the tolerance.
         cancellation: how much of the rewards' sizes cancels in an expected reward, at most.
         may_loiter: whether some choice goes on for certain at no cost, while others gain and lose.
         rounding: a backup's rounding error, relative to the largest value and reward.
@@ -40,6 +41,7 @@ class Traits:
     modulus: jax.Array
     conserving: jax.Array
     largest_reward: jax.Array
+    smallest_reward: jax.Array
     cancellation: jax.Array
     may_loiter: jax.Array
     rounding: float = dataclasses.field(metadata={"static": True})
@@ -68,24 +70,36 @@ class StepBackup:
                 (self.policy, on_arrival),
                 batch_size=min(len(running), max(1, _BATCH_STATES // len(values))),
             )
+            running = within_range(running)
             return [*blocks, jnp.take_along_axis(running, self.menu, 0, mode="clip")], running
         return [*blocks, jnp.zeros(self.menu.shape, values.dtype)], running
 
     def capped(self, cap: jax.Array) -> "StepBackup":
         """The backup with no expected reward above `cap`."""
-        other, reward = copy.copy(self), jnp.minimum(self.dynamics.reward, cap)
+        return self._paying(jnp.minimum(self.dynamics.reward, cap))
+
+    def ending(self) -> "StepBackup":
+        """The backup whose only reward is 1 for ending the episode."""
+        return self._paying(jnp.where(self.mdp.terminates, self.mdp.probabilities, 0).sum(-1).T)
+
+    def _paying(self, reward: jax.Array) -> "StepBackup":
+        other = copy.copy(self)
         other.dynamics = dataclasses.replace(self.dynamics, reward=reward)
         return other
 
     def traits(self) -> Traits:
         """The facts about this backup."""
-        mdp, sizes = self.mdp, abs(self.dynamics.reward.T)
-        spread = jnp.where(mdp.available, (mdp.probabilities * abs(mdp.rewards)).sum(axis=-1), 0)
+        mdp = self.mdp
+        rewards = jnp.where(mdp.available[..., None] & (mdp.probabilities > 0), mdp.rewards, 0)
+        gains, losses = (
+            (mdp.probabilities * jnp.maximum(r, 0)).sum(-1) for r in (rewards, -rewards)
+        )
         return Traits(
             modulus=mdp.discount * jnp.maximum(1, self.dynamics.masses.max()),
             conserving=~mdp.terminates.any(),
-            largest_reward=sizes.max(),
-            cancellation=(spread - sizes).max(),
+            largest_reward=abs(self.dynamics.reward).max(),
+            smallest_reward=_smallest(rewards),
+            cancellation=2 * jnp.minimum(gains, losses).max(),
             may_loiter=_may_loiter(self.dynamics.reward, mdp.discount * self.dynamics.masses),
             rounding=_rounding(mdp.rewards.dtype, mdp.successors.shape[-1]),
             block=4 if self.dynamics.successors is None else 16,
@@ -109,6 +123,12 @@ class ModelBackup:
         reward = jnp.minimum(self.model.reward, cap)
         return ModelBackup(dataclasses.replace(self.model, reward=reward))
 
+    def ending(self) -> "ModelBackup":
+        """The backup whose only reward is 1 for ending the episode, at γ = 1."""
+        missing = 1 - self.model.transition.sum(axis=-1)
+        reward = jnp.where(missing**2 > jnp.finfo(missing.dtype).eps, missing, 0)
+        return ModelBackup(dataclasses.replace(self.model, reward=reward))
+
     def traits(self) -> Traits:
         """The facts about this backup."""
         reward, masses = self.model.reward, self.model.transition.sum(axis=-1)
@@ -118,10 +138,15 @@ class ModelBackup:
             modulus=masses.max() * (1 + rounding),
             conserving=jnp.bool_(False),
             largest_reward=jnp.where(jnp.isfinite(reward), abs(reward), 0).max(),
+            smallest_reward=_smallest(reward),
             cancellation=jnp.zeros((), reward.dtype),
             may_loiter=_may_loiter(reward, masses),
             rounding=rounding,
         )
+
+
+def _smallest(rewards: jax.Array) -> jax.Array:
+    return jnp.where(abs(rewards) > 0, abs(rewards), jnp.inf).min()
 
 
 def _may_loiter(reward: jax.Array, masses: jax.Array) -> jax.Array:

@@ -74,7 +74,12 @@ class Dynamics:
 
 def expected_reward(mdp: MDP) -> jax.Array:
     """[S, A] the mean reward of a step; 0 for an unavailable action."""
-    return jnp.where(mdp.available, (mdp.probabilities * mdp.rewards).sum(axis=-1), 0)
+    return jnp.where(mdp.available, within_range((mdp.probabilities * mdp.rewards).sum(axis=-1)), 0)
+
+
+def within_range(values: jax.Array) -> jax.Array:
+    """The lowest float in place of −inf, to which sums of it overflow, and which makes NaN of 0."""
+    return jnp.maximum(values, jnp.finfo(values.dtype).min)
 
 
 def onward_chances(mdp: MDP) -> jax.Array:

@@ -15,13 +15,25 @@ _Series = tuple[jax.Array, jax.Array, jax.Array]  # a sum, its last term, and th
 
 
 class Progress(NamedTuple):
-    """An estimate, the least and greatest change in its last sweep, and that sweep's rounding."""
+    """An estimate after some sweeps.
+
+    Attributes:
+        low: the least change in the last sweep.
+        high: the greatest.
+        noise: a bound on that sweep's rounding error, in any state.
+        exact: whether every change was within the tolerance.
+        settled: whether those that were not can be put down to rounding.
+        peaks: the largest size that each value has had.
+    """
 
     estimate: Estimate
     iterations: jax.Array
     low: jax.Array
     high: jax.Array
     noise: jax.Array
+    exact: jax.Array
+    settled: jax.Array
+    peaks: jax.Array
 
     @property
     def residual(self) -> jax.Array:
@@ -29,55 +41,84 @@ class Progress(NamedTuple):
         return jnp.maximum(self.high, -self.low)
 
 
-_Carry = tuple[Progress, jax.Array, jax.Array]  # with the least residual yet, and when it came
+class _History(NamedTuple):
+    """The least residual yet and when it came; and the values at some time, to tell a cycle by."""
+
+    least: jax.Array
+    least_at: jax.Array
+    marked: jax.Array
+    marked_at: jax.Array
+
+    def after(self, progress: Progress) -> "_History":
+        now, fell = progress.iterations, progress.residual < self.least
+        due = now - self.marked_at >= self.marked_at  # ever further apart (Brent 1980)
+        return _History(
+            least=jnp.minimum(progress.residual, self.least),
+            least_at=jnp.where(fell, now, self.least_at),
+            marked=jnp.where(due, _flat(progress.estimate), self.marked),
+            marked_at=jnp.where(due, now, self.marked_at),
+        )
 
 
 def iterate(
     sweep: Sweep, start: Estimate, traits: Traits, tolerance: jax.Array, max_iterations: jax.Array
 ) -> Progress:
-    """Sweeps until the residual is within the tolerance, or has stopped falling at its floor."""
+    """Sweeps until each value has stopped changing, but for the tolerance or for rounding.
 
-    def sweeps(estimate: Estimate, done: jax.Array, count: jax.Array | int) -> Progress:
-        before = jax.lax.fori_loop(1, count, lambda _, estimate: sweep(estimate), estimate)
+    Each is judged at its own scale, so that a large value can't hide the change in a small one.
+    """
+
+    def block(carry: tuple[Progress, _History]) -> tuple[Progress, _History]:
+        last, history = carry
+        # The first block takes the remainder, so that the last ends at `max_iterations` exactly.
+        count = (max_iterations - last.iterations - 1) % traits.block + 1
+        before = jax.lax.fori_loop(1, count, lambda _, x: sweep(x), _extrapolated(last, traits))
         after = sweep(before)
-        changes, size = _flat(after) - _flat(before), abs(_flat(after)).max()
+        changes, sizes = _flat(after) - _flat(before), abs(_flat(after))
         # A reward past twice every value, such as a penalty of −10⁹, belongs to no best choice.
-        rewards = jnp.minimum(traits.largest_reward, 2 * size) + traits.cancellation
-        noise = traits.rounding * (size + rewards)
-        return Progress(after, done + count, changes.min(), changes.max(), noise)
-
-    def block(carry: _Carry) -> _Carry:
-        progress, least, when = carry
-        progress = sweeps(_extrapolated(progress, traits), progress.iterations, traits.block)
-        fell = progress.residual < least
-        return (
-            progress,
-            jnp.minimum(progress.residual, least),
-            jnp.where(fell, progress.iterations, when),
+        rewards = jnp.minimum(traits.largest_reward, 2 * sizes.max()) + traits.cancellation
+        noise = traits.rounding * sizes.max() + traits.rounding * rewards
+        peaks = jnp.maximum(last.peaks, sizes)
+        exact = abs(changes) <= tolerance * jnp.minimum(traits.smallest_reward, peaks)
+        # Where large terms cancel, a value has their rounding, which circles and can't drift.
+        circling = (_flat(after) == history.marked) & (last.iterations > 0)
+        floor = jnp.where(circling, noise, jnp.minimum(noise, 3 * traits.rounding * sizes))
+        # Undiscounted, a change as large as a reward may go on for ever.
+        floor = jnp.where(traits.modulus < 1, floor, jnp.minimum(floor, traits.smallest_reward / 2))
+        progress = Progress(
+            estimate=after,
+            iterations=last.iterations + count,
+            low=changes.min(),
+            high=changes.max(),
+            noise=noise,
+            exact=exact.all(),
+            settled=(exact | (abs(changes) <= floor)).all(),
+            peaks=peaks,
         )
+        return progress, history.after(progress)
 
-    def unfinished(carry: _Carry) -> jax.Array:
-        progress, _, when = carry
-        # The noise is a worst case, so values may well improve below it.
-        stalled = (progress.residual <= progress.noise) & (progress.iterations - when > when // 2)
-        return (progress.residual > tolerance) & ~stalled & (progress.iterations < max_iterations)
+    def unfinished(carry: tuple[Progress, _History]) -> jax.Array:
+        progress, history = carry
+        # Rounding is judged by its worst case, so values may well go on improving.
+        stalled = progress.iterations - history.least_at > history.least_at // 2
+        done = progress.exact | (progress.settled & stalled) | jnp.isnan(progress.residual)
+        return ~done & (progress.iterations < max_iterations)
 
-    # The first block takes the remainder, so that the last ends at `max_iterations` exactly.
-    first = sweeps(start, jnp.int32(0), (max_iterations - 1) % traits.block + 1)
-    return jax.lax.while_loop(unfinished, block, (first, first.residual, first.iterations))[0]
+    values, never, no = _flat(start), jnp.int32(0), jnp.bool_(False)
+    zero = jnp.zeros_like(values[0])
+    first = Progress(start, never, zero, zero, zero, no, no, abs(values))
+    history = _History(zero + jnp.inf, never, values, never)
+    return jax.lax.while_loop(unfinished, block, (first, history))[0]
 
 
-def verdict(
-    progress: Progress, traits: Traits, tolerance: jax.Array
-) -> tuple[jax.Array, jax.Array]:
+def verdict(progress: Progress, traits: Traits) -> tuple[jax.Array, jax.Array]:
     """Whether the iteration converged, and a bound on its distance from the fixed point."""
     contracts = traits.modulus < 1
     # Without discounting, values that grow without end stop changing once rounding eats rewards.
     trustworthy = contracts | (progress.noise <= (traits.largest_reward + traits.cancellation) / 2)
-    converged = (progress.residual <= jnp.maximum(tolerance, progress.noise)) & trustworthy
     bound = (traits.modulus * progress.residual + progress.noise) / (1 - traits.modulus)
     finite = jnp.isfinite(progress.noise)
-    return converged & finite, jnp.where(contracts & finite, bound, jnp.inf)
+    return progress.settled & trustworthy & finite, jnp.where(contracts & finite, bound, jnp.inf)
 
 
 def differentiable(sweep: Sweep, fixed_point: Estimate, max_iterations: jax.Array) -> Estimate:

@@ -13,8 +13,9 @@ from jax.typing import ArrayLike
 
 from jaxopts.core.checks import check_count, check_number, refuse_where
 from jaxopts.core.mdp import MDP
-from jaxopts.core.options import EMPTY, OptionSet, fit_options, slot_table
+from jaxopts.core.options import OptionSet, fit_options, offered_slots
 from jaxopts.core.pytrees import is_traced
+from jaxopts.planning.arriving import arriving_policy
 from jaxopts.planning.backups import Estimate, ModelBackup, StepBackup
 from jaxopts.planning.iteration import differentiable, iterate, verdict
 from jaxopts.planning.option_model import OptionModel
@@ -33,8 +34,8 @@ class Plan:
     Attributes:
         values: [S] V, which is 0 in a state with no choice.
         q: [S, M] the value of each slot, or −inf if it is unavailable.
-        policy: [S] the first slot with the highest q.
-        converged: [] whether the residual is within the tolerance or at the rounding floor.
+        policy: [S] the first slot with the highest q; at γ = 1, one of them that gets somewhere.
+        converged: [] whether no value changes any more, but for the tolerance or rounding.
         error_bound: [] a bound on the error of `values`, rounding included; inf at γ = 1.
         iterations: [] the number of sweeps.
     """
@@ -64,10 +65,12 @@ def solve(
     Args:
         mdp: the task, or the `option_model` of a task and its options.
         options: the options on offer, or None for the primitive actions alone.
-        tolerance: it stops once no value changes by more than this in a sweep.
+        tolerance: it stops once no value changes in a sweep by more than this share of the
+            smallest reward, or of its own size. Any but the default is also an absolute limit.
         max_iterations: the most sweeps.
     """
-    return _plan(mdp, _fit(mdp, options), None, *_limits(tolerance, max_iterations))
+    options, limits = _fit(mdp, options), _limits(tolerance, max_iterations)
+    return _plan(mdp, options, None, *limits, discounts=_surely_discounts(mdp))
 
 
 def evaluate(
@@ -84,17 +87,19 @@ def evaluate(
     of this one. A traced policy that takes an unavailable slot gets NaN values.
     """
     options = _fit(mdp, options)
-    with jax.ensure_compile_time_eval():
-        if isinstance(mdp, OptionModel):
-            available = mdp.available
-        else:
-            available = slot_table(mdp, fit_options(mdp, options))[0] != EMPTY
-    return _plan(mdp, options, _chances(policy, available), *_limits(tolerance, max_iterations))
+    available = mdp.available if options is None else offered_slots(mdp, options)  # type: ignore[arg-type]
+    chances, limits = _chances(policy, available), _limits(tolerance, max_iterations)
+    return _plan(mdp, options, chances, *limits, discounts=_surely_discounts(mdp))
 
 
-@jax.jit
+@functools.partial(jax.jit, static_argnames="discounts")
 def _plan(
-    problem: Any, options: Any, chances: jax.Array | None, tolerance: jax.Array, most: jax.Array
+    problem: Any,
+    options: Any,
+    chances: jax.Array | None,
+    tolerance: jax.Array,
+    most: jax.Array,
+    discounts: bool,
 ) -> Plan:
     # The search sees no derivatives; they are attached to its result.
     inputs = jax.lax.stop_gradient((problem, options, chances, tolerance, most))
@@ -110,14 +115,31 @@ def _plan(
     most = jnp.maximum(most, enough.astype(jnp.int32))
     estimate = differentiable(functools.partial(_sweep, backup, chances), found.estimate, most)
     q = jnp.where(backup.available, jnp.concatenate(backup(estimate)[0]), -jnp.inf).T
+    policy = jnp.argmax(q, axis=1)
+    if not discounts:
+        policy = _undiscounted_policy(*jax.lax.stop_gradient((problem, options, q)))
     return Plan(
         values=estimate[0],
         q=q,
-        policy=jnp.argmax(q, axis=1).astype(jnp.int32),
+        policy=policy.astype(jnp.int32),
         converged=found.converged,
         error_bound=found.error_bound,
         iterations=found.iterations,
     )
+
+
+def _surely_discounts(problem: MDP | OptionModel) -> bool:
+    """Whether γ is known to be below 1 by more than rounding, which saves compiling for that."""
+    if isinstance(problem, OptionModel) or is_traced(problem.discount):
+        return False
+    return bool(np.asarray(problem.discount) < 0.9999)
+
+
+def _undiscounted_policy(problem: Any, options: Any, q: jax.Array) -> jax.Array:
+    backup, best = _backup_of(problem, options), q.max(axis=1)
+    traits = backup.traits()
+    slack = traits.rounding * abs(best)
+    return arriving_policy(backup, q.T, slack, needed=traits.modulus >= 1 - traits.rounding)
 
 
 class _Found(NamedTuple):
@@ -132,18 +154,20 @@ def _search(
     problem: Any, options: Any, chances: jax.Array | None, tolerance: jax.Array, most: jax.Array
 ) -> _Found:
     backup = _backup_of(problem, options)
-    traits, real = backup.traits(), backup.zero[0].dtype
+    traits, real, is_default = backup.traits(), backup.zero[0].dtype, tolerance == TOLERANCE
     if chances is not None:
         mass = jnp.maximum(1, chances.sum(axis=1).max()).astype(real)
         traits = dataclasses.replace(traits, modulus=traits.modulus * mass)
     tolerance = tolerance.astype(real)
+    unit = jnp.where(is_default, traits.smallest_reward, jnp.minimum(traits.smallest_reward, 1))
+    traits = dataclasses.replace(traits, smallest_reward=unit)
 
     def phase(index: jax.Array, found: _Found) -> _Found:
         capped = backup.capped(jnp.where(index == 0, 0, jnp.inf).astype(real))
         budget = jnp.where(index == 0, most // 2, most - found.iterations)
         sweep = functools.partial(_sweep, capped, chances)
         progress = iterate(sweep, found.estimate, traits, tolerance, budget)
-        converged, error_bound = verdict(progress, traits, tolerance)
+        converged, error_bound = verdict(progress, traits)
         iterations = found.iterations + progress.iterations
         return _Found(
             progress.estimate, found.converged & converged, error_bound, iterations, traits.modulus
@@ -200,7 +224,7 @@ def _chances(policy: Any, available: jax.Array) -> jax.Array:
     policy, available = xp.asarray(policy), xp.asarray(available)
     states, slots = available.shape
     if policy.shape == (states,) and jnp.issubdtype(policy.dtype, jnp.integer):
-        chances = (policy[:, None] == xp.arange(slots, dtype=policy.dtype)[None]).astype(float)
+        chances = (policy.astype(int)[:, None] == xp.arange(slots)[None]).astype(float)
         chances = xp.where(chances.any(axis=1, keepdims=True), chances, np.nan)
     elif policy.shape == (states, slots):
         chances = policy.astype(jnp.result_type(policy, float))
