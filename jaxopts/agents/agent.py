@@ -82,7 +82,8 @@ class Agent(Protocol):
 
     An agent that plans also has `needs_plan(memory)`, and `plan(memory)`, which gives a memory that
     needs none. Any agent may have `check(mdp, options)`, to refuse a problem with a ValueError,
-    and `interrupts(memory, state, slot, next_state)`, to end the option that began in that slot.
+    `interrupts(memory, state, slot, next_state)`, to end the option that began in that slot, and
+    `resume(memory, setting)`, to fit an earlier run's memory to the problem with which it goes on.
     """
 
     def init(self, setting: Setting) -> Any:

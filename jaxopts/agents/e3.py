@@ -10,13 +10,13 @@ from jaxopts.agents import model_based, tally
 from jaxopts.agents.agent import Experience, Setting
 from jaxopts.agents.model_based import ModelMemory
 from jaxopts.agents.replanning import planned_values
-from jaxopts.agents.tally import MAX_SAMPLES
+from jaxopts.agents.tally import MAX_SAMPLES, Tally
 from jaxopts.core.checks import check_number, check_whole
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.pytrees import checked_pytree
 
-_UNKNOWN_STATE_VALUE = 10.0
+_FAINT = 1e-20
 
 
 @checked_pytree
@@ -26,7 +26,7 @@ class E3:
 
     Attributes:
         c: a state is known once each of its choices has this many samples.
-        tolerance: the change in a full backup at which planning stops.
+        tolerance: the share of a value by which a plan may be off.
     """
 
     c: Any = 70
@@ -42,7 +42,11 @@ class E3:
 
     def init(self, setting: Setting) -> ModelMemory:
         """Every state is unknown, and Q is 0."""
-        return model_based.first_memory(setting, 0)
+        return model_based.first_memory(setting, 0, self.c)
+
+    def resume(self, memory: ModelMemory, setting: Setting) -> ModelMemory:
+        """Keeps the samples, and plans again if γ or c has changed."""
+        return model_based.resumed(memory, self.init(setting))
 
     def choose(
         self, memory: ModelMemory, state: jax.Array, draws: jax.Array, step: jax.Array
@@ -52,7 +56,7 @@ class E3:
 
     def update(self, memory: ModelMemory, experience: Experience) -> ModelMemory:
         """Counts a finished choice."""
-        return model_based.counted(memory, experience, MAX_SAMPLES, self.c)[0]
+        return model_based.counted(memory, experience, MAX_SAMPLES)[0]
 
     def needs_plan(self, memory: ModelMemory) -> jax.Array:
         """Whether a state has become known."""
@@ -62,10 +66,25 @@ class E3:
         """Solves the known states' model twice: to leave it soon, and for its rewards."""
         model = memory.model
         known = tally.is_known(model, self.c).all(axis=1, keepdims=True)
-        # Rising from 0, the value of exploring stays exactly 0 where no unknown state is in reach.
-        explore = planned_values(
-            model, known, _UNKNOWN_STATE_VALUE, 0 * model._sums[..., 0], self.tolerance, False
-        )
+        explore = self._ways_out(model, known)
         exploit = planned_values(model, known, 0, memory.q, self.tolerance)
         chosen = jnp.where(explore.max(axis=1, keepdims=True) > 0, explore, exploit)
-        return model_based.planned(memory, exploit, chosen, self.c)
+        return model_based.planned(memory, exploit, chosen)
+
+    def _ways_out(self, model: Tally, known: jax.Array) -> jax.Array:
+        """Q [S, M] for leaving the `known` states [S, 1], which is 0 where there is no way out.
+
+        Far from the unknown states γ^k would underflow. So the states whose values are faint are
+        solved again, to reach those that are not.
+        """
+        zero = jnp.zeros_like(model._sums[..., 0])
+
+        def farther(carry: tuple) -> tuple:
+            q, inside, _ = carry
+            found = planned_values(model, inside, 1, zero, self.tolerance, rewards=False)
+            best = found.max(axis=1, keepdims=True)
+            faint = inside & (best < _FAINT)
+            goes_on = (faint & (best > 0)).any() & (faint != inside).any()
+            return jnp.where(inside, found, q), faint, goes_on
+
+        return jax.lax.while_loop(lambda carry: carry[2], farther, (zero, known, True))[0]

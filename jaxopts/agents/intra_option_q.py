@@ -73,6 +73,10 @@ class IntraOptionQ(Rates):
             _termination=beta.T,
         )
 
+    def resume(self, memory: OptionValues, setting: Setting) -> OptionValues:
+        """The values so far are the first estimates for the options that are on offer now."""
+        return dataclasses.replace(self.init(setting), q=memory.q, running=memory.running)
+
     def choose(
         self, memory: OptionValues, state: jax.Array, draws: jax.Array, step: jax.Array
     ) -> jax.Array:

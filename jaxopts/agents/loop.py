@@ -9,13 +9,14 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxopts.agents.agent import Agent, check_methods, plans, table_of
+from jaxopts.agents.resuming import resumed
 from jaxopts.agents.step import Events, Luck, RunState, Simulator, first_state
 from jaxopts.compiler.primitive import BACKENDS, Backend, compiled
 from jaxopts.core.checks import check_count, check_shape, refuse_where, unknown
 from jaxopts.core.lockstep import in_any_run, where_needed
 from jaxopts.core.mdp import MDP
-from jaxopts.core.options import EMPTY, OptionSet, fit_options, no_options, slot_table
-from jaxopts.core.pytrees import at_once, is_traced, jit_by_class, unfoldable
+from jaxopts.core.options import OptionSet, fit_options, no_options, offered_slots
+from jaxopts.core.pytrees import is_traced, jit_by_class, unfoldable
 from jaxopts.core.streams import key_words
 
 MAX_STEPS = 2**31 - 1
@@ -150,10 +151,13 @@ def advance(
         memory = where_needed(type(agent).plan, needed, agent, run.memory)
         return dataclasses.replace(run, memory=memory), luck, score
 
+    def unfinished(carry: _Carry) -> jax.Array:
+        return in_any_run((carry[0].step < end) | agent.needs_plan(carry[0].memory))
+
     first = run, simulator.luck(run.step), score
     if plans(agent):
         length = jax.lax.platform_dependent(cpu=lambda: _CPU_BLOCK, default=lambda: _BLOCK)
-        run, _, score = jax.lax.while_loop(lambda c: in_any_run(c[0].step < end), block, first)
+        run, _, score = jax.lax.while_loop(unfinished, block, first)
     else:
         run, _, score = jax.lax.fori_loop(0, steps, step, first)
     return run, score
@@ -206,6 +210,7 @@ def _learn(
     simulator, first = prepared(words, mdp, agent, options, limit, backend)
     if state is not None:
         _check_memory(state.memory, first.memory)
+        first = resumed(simulator, state, *unfoldable((mdp, options)), backend)
 
     def whole(simulator: Simulator, run: RunState, score: _Score, lengths: jax.Array) -> Any:
         def stretch(carry: tuple[RunState, _Score], length: jax.Array) -> tuple[Any, jax.Array]:
@@ -216,8 +221,7 @@ def _learn(
         return jax.lax.scan(stretch, (run, score), lengths)
 
     lengths = jnp.asarray(np.diff(curve_steps(steps, points), prepend=0), jnp.int32)
-    start = first if state is None else state
-    (state, score), curve = compiled(whole, backend, simulator, start, _Score.zero(mdp), lengths)
+    (state, score), curve = compiled(whole, backend, simulator, first, _Score.zero(mdp), lengths)
     return Run(
         total_reward=score.total,
         curve=curve,
@@ -245,7 +249,7 @@ def _check_state(state: RunState, steps: int, mdp: MDP, options: OptionSet) -> N
         raise ValueError(f"a run takes at most {MAX_STEPS:,} steps in all")
     q = table_of(state.memory)
     if not is_traced(q, mdp.available, options):
-        empty = np.asarray(at_once(lambda: slot_table(mdp, options))[0]) == EMPTY
+        empty = ~np.asarray(offered_slots(mdp, options))
         if empty.shape == q.shape:
             problem = "the slot is on offer in only one of this run and the run that it continues"
             refuse_where(empty != (np.asarray(q) == -np.inf), q, ("state", "slot"), problem)

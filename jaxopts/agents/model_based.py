@@ -1,6 +1,7 @@
 """The memory that R-max and E³ share: a model, its last plan, and the next choice in each state."""
 
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +9,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxopts.agents.agent import Experience, Setting
-from jaxopts.agents.tally import Tally, empty_tally, record
+from jaxopts.agents.tally import Tally, empty_tally, record, rediscounted
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.pytrees import is_traced
@@ -29,7 +30,8 @@ class ModelMemory:
     model: Tally
     q: jax.Array
     _policy: jax.Array  # [S] the first least-tried slot of an unknown state, or else the plan's
-    _max_value: jax.Array
+    _max_value: jax.Array  # this and c are what the last plan assumed
+    _c: jax.Array
     _stale: jax.Array
 
 
@@ -45,7 +47,7 @@ def check_problem(name: str, mdp: MDP, options: OptionSet) -> None:
         )
 
 
-def first_memory(setting: Setting, max_reward: ArrayLike) -> ModelMemory:
+def first_memory(setting: Setting, max_reward: ArrayLike, c: ArrayLike) -> ModelMemory:
     """No samples, and every available slot worth V_max = R_max / (1 − γ)."""
     q, model = setting.q, empty_tally(setting)
     reward = jnp.asarray(max_reward, q.dtype)
@@ -56,16 +58,26 @@ def first_memory(setting: Setting, max_reward: ArrayLike) -> ModelMemory:
         q=q + max_value,
         _policy=model._counts.argmin(axis=1).astype(jnp.int32),
         _max_value=max_value,
+        _c=jnp.asarray(c, jnp.int32),
         _stale=jnp.bool_(False),
     )
 
 
+def resumed(memory: ModelMemory, first: ModelMemory) -> ModelMemory:
+    """The samples of `memory`, in the problem of a `first` memory. A new one needs a plan."""
+    old, new = ((m.model._discount, m._max_value, m._c) for m in (memory, first))
+    same = (old[0] == new[0]) & (old[1] == new[1]) & (old[2] == new[2])
+    model = rediscounted(memory.model, first.model)
+    moved = dataclasses.replace(first, model=model, _stale=jnp.bool_(True))
+    return jax.tree.map(functools.partial(jnp.where, same), memory, moved)
+
+
 def counted(
-    memory: ModelMemory, experience: Experience, most: ArrayLike, c: ArrayLike
+    memory: ModelMemory, experience: Experience, most: ArrayLike
 ) -> tuple[ModelMemory, jax.Array]:
     """The memory after `record`, which needs a plan if a state has become known; and its count."""
     model, count = record(memory.model, experience, most)
-    counts = model._counts[experience.state]
+    counts, c = model._counts[experience.state], memory._c
     fewest, slot = counts.min(), counts.argmin().astype(jnp.int32)
     choice = jnp.where(fewest < c, slot, memory._policy[experience.state])
     policy = memory._policy.at[experience.state].set(choice)
@@ -73,9 +85,9 @@ def counted(
     return dataclasses.replace(memory, model=model, _policy=policy, _stale=stale), count
 
 
-def planned(memory: ModelMemory, q: jax.Array, guide: jax.Array, c: ArrayLike) -> ModelMemory:
+def planned(memory: ModelMemory, q: jax.Array, guide: jax.Array) -> ModelMemory:
     """The memory with the values `q`, which takes the best slots of `guide` in known states."""
-    counts = memory.model._counts
+    counts, c = memory.model._counts, memory._c
     policy = jnp.where(counts.min(axis=1) < c, counts.argmin(axis=1), guide.argmax(axis=1))
     return dataclasses.replace(
         memory, q=q, _policy=policy.astype(jnp.int32), _stale=jnp.bool_(False)

@@ -28,7 +28,7 @@ class RMax:
         refresh: whether to plan again, with all samples so far, whenever a known pair's count
             doubles. If not, an estimate is frozen at c samples. Static.
         max_reward: R_max, or None for the task's largest mean reward.
-        tolerance: the change in a full backup at which planning stops.
+        tolerance: the share of a value by which a plan may be off.
     """
 
     c: Any = 10
@@ -50,7 +50,12 @@ class RMax:
     def init(self, setting: Setting) -> ModelMemory:
         """Every pair is unknown."""
         given = self.max_reward
-        return model_based.first_memory(setting, setting.max_reward if given is None else given)
+        max_reward = setting.max_reward if given is None else given
+        return model_based.first_memory(setting, max_reward, self.c)
+
+    def resume(self, memory: ModelMemory, setting: Setting) -> ModelMemory:
+        """Keeps the samples, and plans again if γ, R_max or c has changed."""
+        return model_based.resumed(memory, self.init(setting))
 
     def choose(
         self, memory: ModelMemory, state: jax.Array, draws: jax.Array, step: jax.Array
@@ -67,12 +72,12 @@ class RMax:
         if not self.refresh:
 
             def counted(memory: ModelMemory) -> ModelMemory:
-                return model_based.counted(memory, experience, self.c, self.c)[0]
+                return model_based.counted(memory, experience, self.c)[0]
 
             # Most of a long run is spent among frozen estimates, with nothing to count.
             unknown = memory.model._counts[experience.state, experience.slot] < self.c
             return unless_idle(counted, experience.finished & unknown, memory)
-        memory, count = model_based.counted(memory, experience, MAX_SAMPLES, self.c)
+        memory, count = model_based.counted(memory, experience, MAX_SAMPLES)
         multiple, rest = jnp.divmod(count, jnp.asarray(self.c, jnp.int32))
         doubled = (rest == 0) & (multiple > 1) & (multiple & (multiple - 1) == 0)
         return dataclasses.replace(memory, _stale=memory._stale | doubled)
@@ -85,4 +90,4 @@ class RMax:
         """Solves the optimistic model, starting from the last plan."""
         known = tally.is_known(memory.model, self.c)
         q = planned_values(memory.model, known, memory._max_value, memory.q, self.tolerance)
-        return model_based.planned(memory, q, q, self.c)
+        return model_based.planned(memory, q, q)

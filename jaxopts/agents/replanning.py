@@ -25,8 +25,8 @@ def planned_values(
     """Q [S, M] for the estimates of the `known` pairs; the others are worth `unknown_value`.
 
     It is modified policy iteration from the table `start`, since a sweep under one policy reads
-    only 1/M of the model. It stops when a full backup changes no state's value by more than the
-    tolerance, or than its rounding.
+    only 1/M of the model. It stops when each state's value is within the `tolerance`, as a share
+    of the terms that make it up, or when only rounding changes it.
     """
     shares = jnp.where(known, 1 / jnp.maximum(tally.counts, 1).astype(start.dtype), 0)
     reward = jnp.where(known, shares * tally._sums[..., 0] if rewards else 0, unknown_value)
@@ -35,22 +35,19 @@ def planned_values(
     reward, model = reward.T, _Model.of(tally, shares)
     turns = _DENSE_SWEEPS if tally._successors is None else _SPARSE_SWEEPS
 
+    share = jnp.maximum(tolerance * (1 - tally._discount), 4 * jnp.finfo(reward.dtype).eps)
+
     def improve(carry: tuple) -> tuple:
-        _, q, sweeps = carry
+        q, _, sweeps = carry
         greedy = q.argmax(axis=0)
         gain, onward = _best(_chosen(reward, greedy)), model.under(greedy)
         values = jax.lax.fori_loop(0, turns, lambda _, v: gain + onward.ahead(v)[0], _best(q))
-        return values, reward + model.ahead(values), sweeps + turns
+        q, sizes = reward + model.ahead(values), abs(gain) + onward.ahead(abs(values))[0]
+        moving = (abs(_best(q) - values) > share * sizes).any()
+        return q, moving & (sweeps < _MAX_SWEEPS), sweeps + turns
 
-    def unfinished(carry: tuple) -> jax.Array:
-        before, q, sweeps = carry
-        after = _best(q)
-        floor = jnp.maximum(tolerance, 4 * jnp.finfo(q.dtype).eps * abs(after))
-        return (abs(after - before) > floor).any() & (sweeps < _MAX_SWEEPS)
-
-    first = _best(start.T)
-    carry = first, reward + model.ahead(first), jnp.int32(0)
-    return jax.lax.while_loop(unfinished, improve, carry)[1].T
+    first = reward + model.ahead(_best(start.T)), True, jnp.int32(0)
+    return jax.lax.while_loop(lambda carry: carry[1], improve, first)[0].T
 
 
 class _Model(NamedTuple):

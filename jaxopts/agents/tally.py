@@ -86,6 +86,24 @@ def empty_tally(setting: Setting) -> Tally:
     )
 
 
+def rediscounted(tally: Tally, empty: Tally) -> Tally:
+    """The samples that still hold at the discount of an `empty` tally.
+
+    Those of single steps do. The sums of longer choices can't be converted, and so are forgotten.
+    """
+    old, new = tally._discount, empty._discount
+    single = tally._sums[..., 1] == tally.counts.astype(tally._sums.dtype)
+    kept = (single & (old > 0)) | (old == new)
+    weights = tally._weights * jnp.where(old > 0, new / old, 1)
+    return dataclasses.replace(
+        tally,
+        _counts=jnp.where(kept, tally._counts, empty._counts),
+        _sums=jnp.where(kept[..., None], tally._sums, 0),
+        _weights=jnp.where(kept[..., None], weights, 0),
+        _discount=new,
+    )
+
+
 def is_known(tally: Tally, c: ArrayLike) -> jax.Array:
     """[S, M] whether a pair has c samples, or is unavailable."""
     return tally._counts >= c
