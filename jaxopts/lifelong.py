@@ -127,7 +127,7 @@ def _mean_task(family: list[MDP]) -> MDP:
         for name in ("successors", "probabilities", "rewards", "terminates")
     }
     outcomes["probabilities"] /= tried.clip(1)[..., None]
-    return MDP(**outcomes, available=tried > 0, discount=family[0].discount)
+    return unchecked_replace(family[0], **outcomes, available=tried > 0)
 
 
 @jit_by_class("steps")

@@ -1,13 +1,18 @@
 """The option audit, and the options learnt from experience that it is made for."""
 
+from fractions import Fraction
+
 import jax
+import networkx as nx
 import numpy as np
 import pytest
+from scipy import sparse
 from support import KEY, corridor, random_mdp, random_options, slow, walk_to_the_end
 
 import jaxopts as jo
 from jaxopts.analysis import audit
 from jaxopts.discovery import learnt_betweenness, learnt_small_world
+from jaxopts.graph.walks import diffusion_time
 
 ROOMS = jo.domains.four_rooms()
 
@@ -26,6 +31,57 @@ def test_four_rooms_has_its_known_measures_and_options_improve_them():
     assert found.connectivity[0] == pytest.approx(0.022903, abs=1e-6)
     assert found.diameter[0] == 20 > found.diameter[1] and found.connectivity[1] > 0.1
     assert found.diffusion_time[1] < 400 and found.planning_loss == 0 and not found.warnings
+
+
+def exact_diffusion_time(chain):
+    """From each target's linear system, in rational numbers."""
+    total, states = 0, len(chain)
+    for target in range(states):
+        rest = [s for s in range(states) if s != target]
+        rows = [[(s == t) - chain[s][t] for t in rest] + [1] for s in rest]
+        for n, pivot in enumerate(rows):
+            pivot[:] = [x / pivot[n] for x in pivot]
+            for row in rows:
+                if row is not pivot and row[n]:
+                    row[:] = [x - row[n] * y for x, y in zip(row, pivot, strict=True)]
+        total += sum(row[-1] for row in rows)
+    return total / (states * (states - 1))
+
+
+@pytest.mark.parametrize("wells", [1, 2, 3])
+def test_a_diffusion_time_of_any_size_is_exact(wells):
+    """A walk on a line is drawn to its nearest well, a million times as often as not."""
+    places, chain = np.linspace(0, 14, wells).round(), np.full((15, 15), Fraction(0))
+    for state in range(15):
+        near = places[abs(places - state).argmin()]
+        for step in (-1, 1):
+            chance = Fraction(1, 3 if (near - state) * step > 0 else 3 * 10**6)
+            chain[state, np.clip(state + step, 0, 14)] += chance
+        chain[state, state] += 1 - chain[state].sum()
+    expected = float(exact_diffusion_time(chain))
+    assert diffusion_time(sparse.csr_array(chain.astype(float))) == pytest.approx(expected, 1e-4)
+    assert expected > 1e15
+
+
+def test_mirror_images_have_one_diffusion_time():
+    line = jo.domains.open_grid(1, 100)
+    left, right = (audit(line, jo.discovery.subgoals(KEY, line, [s])) for s in (0, 99))
+    assert left.diffusion_time == pytest.approx(right.diffusion_time) and left.diffusion_time[1] > 0
+
+
+def test_the_connectivity_of_a_large_graph_with_a_hub():
+    world = jo.domains.open_grid(33, 34)
+    graph = nx.grid_2d_graph(33, 34)
+    graph.add_edges_from(((0, 0), node) for node in list(graph)[1:])
+    expected = 2 - 2 * np.cos(np.pi / 34), nx.laplacian_spectrum(graph)[1]
+    found = audit(world, jo.discovery.subgoals(KEY, world, [0]))
+    assert found.connectivity == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize("success", [0.3, 0.25, 0.1])
+def test_path_options_are_no_traps_however_slippery_the_floor(success):
+    world = jo.domains.four_rooms(success=success)
+    assert not audit(world, jo.discovery.betweenness(KEY, world)).warnings
 
 
 def test_an_option_that_never_ends_is_named():

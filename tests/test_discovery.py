@@ -21,7 +21,7 @@ ROOMS = jo.domains.four_rooms()
 
 def sparse_mdp(seed):
     """A directed graph, which is seldom strongly connected."""
-    return random_mdp(seed, states=12, actions=2, outcomes=1)
+    return random_mdp(seed, states=12, actions=2, outcomes=1, ending=0)
 
 
 def targets_of(options):

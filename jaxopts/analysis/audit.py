@@ -8,16 +8,17 @@ from scipy import sparse
 
 from jaxopts.analysis.optimality import planning_loss
 from jaxopts.core.mdp import MDP
-from jaxopts.core.options import EMPTY, OptionSet, fit_options, no_options, slot_table
+from jaxopts.core.options import OptionSet, fit_options, no_options, offered_slots
 from jaxopts.core.pytrees import require_concrete
-from jaxopts.domains.domain import Domain, as_domain, named_task, task_names
-from jaxopts.graph.distances import reaching
+from jaxopts.discovery.path_options import paths_to
+from jaxopts.domains.domain import Domain, as_domain, graph_of, named_task, task_names
+from jaxopts.graph.distances import moves, reaching
 from jaxopts.graph.laplacian import algebraic_connectivity
 from jaxopts.graph.walks import diameter, diffusion_time
-from jaxopts.planning.endings import action_chain, endings
+from jaxopts.planning.endings import action_chain, walks
 
 _LOSS_TASKS = 32
-_TRAP_DIAMETERS = 10
+_TRAP_DIAMETERS, _TRAP_PATHS = 10, 3
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -28,7 +29,8 @@ class Audit:
         durations: [S, W] the expected steps of each option on the menu, with no goal to cut it
             short; inf if it may never end, and NaN in an unavailable slot.
         endless: the options that may never end.
-        traps: the other options that, from some start, take over 10 times the graph's diameter.
+        traps: the other options that, from some start, take over 10 times the graph's diameter,
+            and over 3 times the steps in which a path option crosses it.
         no_choice: the states that have actions, but in which the set offers nothing.
         stranding: those of them in which an episode can start, or a choice can end.
         planning_loss: the optimal value that the set loses at the start, averaged over tasks.
@@ -73,20 +75,21 @@ def audit(world: Domain | MDP, options: OptionSet) -> Audit:
     world = as_domain(world)
     require_concrete("audit", world, options)
     mdp, options = world.dynamics, fit_options(world.dynamics, options)
-    offered = np.asarray(slot_table(mdp, options)[0]) != EMPTY
+    offered = np.asarray(offered_slots(mdp, options))
     durations, graph, walk = _decisions(mdp, options)
     _, bare_graph, bare_walk = _decisions(mdp, no_options(mdp))
-    menu, bare_diameter = np.asarray(options.menu), diameter(bare_graph)
+    menu, (bare_diameter, extremes) = np.asarray(options.menu), diameter(bare_graph)
+    too_long = max(_TRAP_DIAMETERS * max(1, bare_diameter), _TRAP_PATHS * _steps_to(mdp, extremes))
     endless = np.unique(menu[durations == np.inf])
     no_choice = np.asarray(mdp.available).any(axis=1) & ~offered.any(axis=1)
     return Audit(
         durations=durations,
         endless=endless,
-        traps=np.setdiff1d(menu[durations > _TRAP_DIAMETERS * max(1, bare_diameter)], endless),
+        traps=np.setdiff1d(menu[durations > too_long], endless),
         no_choice=np.flatnonzero(no_choice),
         stranding=np.flatnonzero(no_choice & reaching(walk.T, np.asarray(mdp.start) > 0)),
         planning_loss=_mean_loss(world, options),
-        diameter=(bare_diameter, diameter(graph)),
+        diameter=(bare_diameter, diameter(graph)[0]),
         connectivity=(algebraic_connectivity(bare_graph), algebraic_connectivity(graph)),
         diffusion_time=(diffusion_time(bare_walk), diffusion_time(walk)),
     )
@@ -96,21 +99,28 @@ def _decisions(
     mdp: MDP, options: OptionSet
 ) -> tuple[np.ndarray, sparse.csr_array, sparse.csr_array]:
     """The options' durations, the graph of decisions, and the chain of uniformly random choices."""
-    offered = np.asarray(slot_table(mdp, options)[0]) != EMPTY
+    offered, possible = np.asarray(offered_slots(mdp, options)), moves(mdp)
     states, actions = np.nonzero(offered[:, : mdp.num_actions])
-    steps, ends = action_chain(mdp, states, actions), endings(mdp, options)
-    starts = np.append(states, ends.start)
-    owners = sparse.csr_array(
-        (np.ones(len(starts)), (starts, np.arange(len(starts)))), (mdp.num_states, len(starts))
-    )
-    graph = owners @ sparse.vstack([steps, _likeliest_others(ends.chances, ends.start)])
+    starts, outcomes = [states], [action_chain(mdp, states, actions, possible[states, actions])]
+    edges, durations = outcomes[:], np.full(options.menu.shape, np.nan)
+    for some in walks(mdp, options):
+        durations[some.entries] = some.durations()
+        starts.append(some.entries[0])
+        outcomes.append(some.ends() * possible[starts[-1], None].any(axis=(2, 3)))
+        edges.append(_likeliest_others(outcomes[-1], starts[-1]))
+    owners = sparse.eye_array(mdp.num_states, format="csr")[np.concatenate(starts)].T
+    graph = owners @ sparse.vstack(edges)
     graph = sparse.csr_array(graph - sparse.diags_array(graph.diagonal()) > 0, dtype=float)
-    walk = owners @ sparse.vstack([steps, ends.chances]) / offered.sum(axis=1).clip(1)[:, None]
+    walk = owners @ sparse.vstack(outcomes) / offered.sum(axis=1).clip(1)[:, None]
     # What never ends, or has no choice, gets nowhere.
     walk = sparse.csr_array(walk + sparse.diags_array((1 - walk.sum(axis=1)).clip(0)))
-    durations = np.full(options.menu.shape, np.nan)
-    durations[ends.start, ends.place] = ends.duration
     return durations, graph, walk
+
+
+def _steps_to(mdp: MDP, targets: list[int]) -> float:
+    """The most steps that a path option to any of some states takes, on average."""
+    paths = paths_to(graph_of(mdp), np.array(targets), "nearer")
+    return max((some.durations().max() for some in walks(mdp, paths)), default=0)
 
 
 def _likeliest_others(chances: sparse.csr_array, starts: np.ndarray) -> sparse.csr_array:

@@ -7,13 +7,15 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 from jaxopts.core.checks import check_count, check_positive, check_scalar, check_shape
-from jaxopts.core.mdp import MDP
-from jaxopts.core.options import OptionSet
+from jaxopts.core.mdp import MDP, with_own_tables
+from jaxopts.core.options import OptionSet, fit_options, offered_slots
+from jaxopts.core.pytrees import is_traced, unchecked_replace
 from jaxopts.planning.cost import option_cost, primitive_cost
-from jaxopts.planning.dynamics import onward_chances, spread
+from jaxopts.planning.endings import walks
 from jaxopts.planning.option_model import OptionModel, option_model
 
 
@@ -23,10 +25,10 @@ def pair_bound(mdp: MDP, options: OptionSet | None = None) -> jax.Array:
     A choice that always takes one step adds 1 / (1 − γ)³. Another adds (1 / (1 − γ) + L) /
     (1 − γ̄)², with its own L = E[τ] and γ̄ = E[γ^τ], which is inf if it may never end.
     """
-    model = option_model(mdp, options)
-    longer = option_cost(mdp.discount, model.duration, model.transition.sum(axis=-1))
-    costs = jnp.where(model.duration > 1 + 1e-6, longer, primitive_cost(mdp.discount))
-    return jnp.where(model.available, costs, 0).sum()
+    available, duration, effective = _spans(mdp, options)
+    longer = option_cost(mdp.discount, duration, effective)
+    costs = jnp.where(duration > 1 + 1e-6, longer, primitive_cost(mdp.discount))
+    return jnp.where(available, costs, 0).sum()
 
 
 def r_max_bound(
@@ -40,21 +42,21 @@ def r_max_bound(
     """Equation 1: V_max³/ε³ · Σ N_sa / (1 − γ̄_s)² · (1 / (1 − γ) + L + 1/√C).
 
     N_sa counts a pair's end states, γ̄_s is the largest E[γ^τ] among a state's choices, and L is the
-    largest E[τ] of all.
+    largest E[τ] of all. Outcomes that end the episode count like any other.
 
     Args:
         mdp: the task.
         options: the options on offer, or None for the primitive actions alone.
         epsilon: the accuracy ε.
         concentration: C, the sub-Gaussian parameter of the durations; inf if they are certain.
-        max_value: V_max; by default 1 / (1 − γ), for rewards from 0 to 1.
+        max_value: V_max; by default the size of the largest mean reward, over 1 − γ.
     """
     check_positive("epsilon", epsilon)
     check_positive("concentration", concentration)
-    model, horizon = option_model(mdp, options), 1 / (1 - mdp.discount)
-    ends = jnp.where(model.available, jnp.maximum((model.transition > 0).sum(axis=-1), 1), 0)
-    effective = model.transition.sum(axis=-1).max(axis=-1, keepdims=True)
-    waiting = horizon + model.duration.max() + 1 / jnp.sqrt(concentration)
+    available, duration, effective = _spans(mdp, options)
+    ends = jnp.where(available, jnp.maximum(_end_states(mdp, options), 1), 0)
+    effective = jnp.where(available, effective, 0).max(axis=-1, keepdims=True)
+    waiting = 1 / (1 - mdp.discount) + duration.max() + 1 / jnp.sqrt(concentration)
     return (
         (_max_value(mdp, max_value) / epsilon) ** 3 * (ends / (1 - effective) ** 2).sum() * waiting
     )
@@ -135,16 +137,72 @@ def lifelong_bound(
     return phase_one_tasks * exploring + (tasks - phase_one_tasks) * learning
 
 
+def _spans(mdp: MDP, options: OptionSet | None) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Each [S, M]: the slots on offer, E[τ], and E[γ^τ]. Concrete ones need no S × S array."""
+    options = fit_options(mdp, options)
+    offered = offered_slots(mdp, options)
+    if is_traced(mdp, options):
+        ones = jnp.ones_like(mdp.probabilities)
+        model = option_model(unchecked_replace(with_own_tables(mdp), rewards=ones), options)
+        duration, steps = model.duration, model.reward
+    else:
+        spans = np.stack([np.asarray(offered, float)] * 2)
+        for some in walks(mdp, options):
+            found = some.durations(), some.steps(min(float(mdp.discount), 1 - 1e-13))
+            spans[:, some.entries[0], mdp.num_actions + some.entries[1]] = found
+        duration, steps = jnp.asarray(spans, mdp.discount.dtype)
+    return offered, duration, 1 - (1 - mdp.discount) * steps
+
+
+def _end_states(mdp: MDP, options: OptionSet | None) -> jax.Array:
+    """[S, M] the number of states in which each choice can end."""
+    options = fit_options(mdp, options)
+    if not is_traced(mdp, options):
+        counts = np.zeros(options.menu.shape, np.int32)
+        for some in walks(mdp, options):
+            counts[some.entries] = np.diff(some.ends().indptr)
+        return jnp.hstack([_successor_counts(mdp), counts])
+    # A model leaves out where episodes end, so such a step leads to a copy of its state instead.
+    mdp, states = with_own_tables(jax.lax.stop_gradient(mdp)), mdp.num_states
+    tables = {
+        "successors": mdp.successors + states * mdp.terminates.astype(jnp.int32),
+        "probabilities": mdp.probabilities,
+        "rewards": mdp.rewards,
+        "terminates": jnp.zeros_like(mdp.terminates),
+        "available": mdp.available,
+        "start": mdp.start,
+    }
+    doubled = {name: jnp.concatenate([x, jnp.zeros_like(x)]) for name, x in tables.items()}
+    twice = OptionSet.from_arrays(
+        initiation=jnp.tile(options.initiation, 2),
+        policy=jnp.tile(options.policy, 2),
+        termination=jnp.tile(jax.lax.stop_gradient(options.termination), 2),
+        width=options.width,
+    )
+    ends = option_model(unchecked_replace(mdp, **doubled, discount=0.999), twice).transition[
+        :states
+    ]
+    return (ends[..., :states] + ends[..., states:] > 0).sum(axis=-1)
+
+
+def _successor_counts(mdp: MDP) -> jax.Array:
+    """[S, A] the number of states that each action can lead to."""
+    possible = mdp.available[..., None] & (mdp.probabilities > 0)
+    ordered = jnp.sort(jnp.where(possible, mdp.successors, -1), axis=-1)
+    return (jnp.diff(ordered, axis=-1, prepend=-1) > 0).sum(axis=-1)
+
+
 def _max_value(mdp: MDP, given: ArrayLike | None) -> jax.Array:
     if given is None:
-        return 1 / (1 - mdp.discount)
+        possible = mdp.available[..., None] & (mdp.probabilities > 0)
+        return jnp.where(possible, abs(mdp.rewards), 0).max() / (1 - mdp.discount)
     check_scalar("max_value", given, 0)
     return jnp.asarray(given, mdp.discount.dtype)
 
 
 def _model_size(mdp: MDP) -> jax.Array:
     """S A N, where N is the most successors of any pair."""
-    successors = (spread(mdp.successors, onward_chances(mdp)) > 0).sum(axis=-1).max()
+    successors = _successor_counts(mdp).max()
     return mdp.available.size * jnp.maximum(successors, 1).astype(mdp.discount.dtype)
 
 
@@ -156,7 +214,7 @@ def _gap(epsilon: float, set_epsilon: float) -> float:
 
 def _log_sets(candidates: int, size: int, delta: float) -> float:
     """ln(F/δ), without forming F."""
-    check_scalar("candidates", min(candidates, 1e300), 1)  # an integer may pass any float
+    check_scalar("candidates", min(candidates, 1e30), 1)  # an integer may pass any float
     check_count("size", size)
     check_positive("delta", delta, 1)
     return size * math.log(candidates) - math.log(delta)

@@ -10,7 +10,7 @@ from jaxopts.core.options import OptionSet, build_menu, from_tables
 from jaxopts.core.pytrees import require_concrete
 from jaxopts.discovery.path_options import check_rule, check_table_size, round_trips
 from jaxopts.domains.domain import Domain, graph_of
-from jaxopts.graph.distances import adjacency
+from jaxopts.graph.distances import adjacency, moves
 from jaxopts.graph.laplacian import MAX_VECTORS, extremes, smoothest
 from jaxopts.graph.paths import policy_dtype
 from jaxopts.planning.endings import action_chain
@@ -52,27 +52,30 @@ def eigenoptions(
     if point:
         return round_trips(mdp, [extremes(graph, vector) for vector in vectors], count, rule)
 
-    available = np.asarray(mdp.available)
-    moves = action_chain(mdp, *np.indices(available.shape).reshape(2, -1))
+    possible = moves(mdp)
+    states, actions = np.indices(possible.shape[:2]).reshape(2, -1)
+    chain = action_chain(mdp, states, actions, possible[states, actions])
+    available = np.asarray(possible.any(axis=2))
     purposes = [sign * vector for vector in vectors for sign in (1, -1)][:count]
     policy = np.zeros((len(purposes), mdp.num_states), policy_dtype(mdp))
     stops = np.ones(policy.shape, bool)
     for row, purpose in enumerate(purposes):
-        policy[row], stops[row] = _climb(moves, available, purpose, float(discount))
+        policy[row], stops[row] = _climb(chain, available, purpose, float(discount))
     kept = ~stops.all(axis=1)
     menu, rows = build_menu(~stops[kept]), np.arange(kept.sum())
     return from_tables(menu, rows, policy[kept], stops[kept], actions=mdp.num_actions)
 
 
 def _climb(
-    moves: sparse.csr_array, available: np.ndarray, purpose: np.ndarray, discount: float
+    chain: sparse.csr_array, available: np.ndarray, purpose: np.ndarray, discount: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The best actions [S] and where to stop, by value iteration with a stop that is worth 0."""
-    gains = (moves @ purpose).reshape(available.shape) - purpose[:, None]
+    gains = (chain @ purpose).reshape(available.shape)
+    gains -= chain.sum(axis=1).reshape(available.shape) * purpose[:, None]
     rewards, tie = np.where(available, gains, -np.inf), _TIE * abs(gains[available]).max()
     values, change = np.zeros(len(purpose)), np.inf
     while change > tie * (1 - discount) / 100:
-        q = rewards + discount * (moves @ values).reshape(available.shape)
+        q = rewards + discount * (chain @ values).reshape(available.shape)
         after = q.max(axis=1).clip(0)
         values, change = after, (after - values).max()
     return np.argmax(q >= q.max(axis=1, keepdims=True) - tie, axis=1), values <= tie

@@ -9,26 +9,26 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxopts.agents.agent import Experience, Setting
+from jaxopts.agents.agent import Experience, Setting, table_of
 from jaxopts.agents.loop import MAX_STEPS, train
 from jaxopts.agents.macro_q import MacroQ
 from jaxopts.core.checks import check_count, check_scalar, unknown
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet, build_menu, from_tables, no_options, tables
-from jaxopts.core.pytrees import unchecked_replace
+from jaxopts.core.pytrees import on_host, unchecked_replace
 from jaxopts.core.streams import key_words
 from jaxopts.discovery.betweenness import bottlenecks
 from jaxopts.discovery.path_options import check_table_size, paths_to
 from jaxopts.discovery.small_world import check_exponent, target_drawer
 from jaxopts.domains.domain import Domain, as_domain, goal_states, graph_of
 from jaxopts.domains.grids import GOAL_REWARD, STEP_REWARD
-from jaxopts.graph.distances import adjacency
+from jaxopts.graph.distances import adjacency, moves
 from jaxopts.graph.paths import policy_dtype
 
 BUDGET = 1_000_000
 
 _DISTANCES = ("graph", "experience")
-_MAX_TASKS, _MAX_VISITS = 1000, 1024
+_MAX_TASKS, _MAX_VISITS, _FEW_VISITS = 1000, 1024, 32
 
 
 def learnt_small_world(
@@ -52,7 +52,7 @@ def learnt_small_world(
         r: each state draws one target ∝ distance^−r, and keeps it if it is worth more.
         count: the most options, which the tasks share evenly too.
         tasks: the number of tasks.
-        distances: "graph" counts hops. "experience" needs no model: it learns each state's expected
+        distances: "graph" counts hops. "experience" instead learns each state's expected
             steps to the goal, and takes the difference between two states as their distance.
         alpha: Q-learning's rate.
         epsilon: its chance of a random action.
@@ -76,17 +76,15 @@ def learnt_small_world(
     learner = _Timed(agent) if distances == "experience" else agent
     memory, values = _solve_tasks(keys[0], keys[1], world, learner, np.int32(budget // tasks))
     sources = jax.vmap(lambda key: jax.random.permutation(key, world.num_states)[:visits])(keys[2])
+    policy = _greedy(keys[4], table_of(memory)).astype(policy_dtype(world.dynamics))
+    slopes = _slopes(graph_of(world), policy, values)
     if distances == "experience":
-        q, targets = memory.q, _targets_by_steps(keys[3], sources, memory.steps, r)
+        targets = _targets_by_steps(keys[3], sources, memory.steps, r)
     else:
-        draw = target_drawer(graph_of(world), visits)
-        q, targets = (
-            memory,
-            jax.lax.map(lambda x: draw(key_words(x[0]), x[1], r), (keys[3], sources)),
-        )
-    initiation, stops = _uphill(values, sources, targets, each)
+        targets = _targets_by_hops(keys[3], sources, slopes, graph_of(world), r, each)
+    initiation, stops = _uphill(slopes, sources, targets, each)
     # Options are numbered across the tasks, so that a count which they don't divide cuts evenly.
-    policy = jnp.tile(_greedy(keys[4], q).astype(policy_dtype(world.dynamics)), (each, 1))[:count]
+    policy = jnp.tile(policy, (each, 1))[:count]
     menu, rows = build_menu(initiation[:count], most=tasks), np.arange(len(policy))
     return from_tables(menu, rows, policy, stops[:count], actions=world.num_actions)
 
@@ -160,7 +158,7 @@ def _solve_tasks(
 
     goals = jax.vmap(goals_of)(goal_keys)
     memory = _train(keys, world, goals, agent, steps)
-    values = getattr(memory, "q", memory).max(axis=-1)
+    values = table_of(memory).max(axis=-1)
     return memory, jax.vmap(lambda row, goals: row.at[goals].set(jnp.inf))(values, goals)
 
 
@@ -198,6 +196,71 @@ def _greedy(key: jax.Array, q: jax.Array) -> jax.Array:
     return jnp.argmax(jnp.where(q == q.max(axis=1, keepdims=True), lots, -1), axis=1)
 
 
+class _Slope(NamedTuple):
+    """A task's values [S], and the highest that its greedy policy can come to from each state."""
+
+    values: jax.Array
+    summits: jax.Array
+
+    def climbs(self, sources: jax.Array, targets: jax.Array) -> jax.Array:
+        """Whether each target is worth more than its source, and so much can be reached from it."""
+        low, high = self.values[sources], self.values[targets]
+        return (low > -jnp.inf) & (high > low) & (self.summits[sources] >= high)
+
+
+def _slopes(graph: MDP, policy: jax.Array, values: jax.Array) -> _Slope:
+    """Each task's. Ending the episode counts as the highest summit, and having no path as none."""
+    possible = on_host(moves, jax.ShapeDtypeStruct(graph.successors.shape, bool), graph)
+    ends = jnp.zeros_like(possible) if graph.terminates is None else graph.terminates
+    ends &= graph.probabilities > 0
+    return _Slope(values, _summits(graph.successors, possible, ends, policy, values))
+
+
+@jax.jit
+@functools.partial(jax.vmap, in_axes=(None, None, None, 0, 0))
+def _summits(
+    successors: jax.Array,
+    possible: jax.Array,
+    ends: jax.Array,
+    policy: jax.Array,
+    values: jax.Array,
+) -> jax.Array:
+    pairs = jnp.arange(len(values)), policy.astype(jnp.int32)
+    arrivals, taken = successors[pairs], possible[pairs]
+
+    def look_ahead(carry: tuple) -> tuple:
+        ahead = jnp.where(taken, jnp.maximum(values, carry[0])[arrivals], -jnp.inf).max(axis=1)
+        return jnp.maximum(carry[0], ahead), (ahead > carry[0]).any()
+
+    first = jnp.where(ends[pairs].any(axis=1) & possible.any(axis=(1, 2)), jnp.inf, -jnp.inf)
+    return jax.lax.while_loop(lambda c: c[1], look_ahead, (first.astype(values.dtype), True))[0]
+
+
+def _targets_by_hops(
+    keys: jax.Array, sources: jax.Array, slopes: _Slope, graph: MDP, r: ArrayLike, wanted: int
+) -> jax.Array:
+    """[T, N] each source's target. Those after the `wanted` that climb may get themselves.
+
+    On a large graph each source costs a search, so they are taken a few at a time.
+    """
+    size = sources.shape[1] if graph.num_states <= _MAX_VISITS else _FEW_VISITS
+    draw = target_drawer(graph, size)
+
+    def in_task(task: tuple[jax.Array, jax.Array, _Slope]) -> jax.Array:
+        key, sources, slope = task
+
+        def more(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+            some = carry[1] + jnp.arange(size, dtype=jnp.int32)
+            return carry[0].at[some].set(draw(key_words(key), sources[some], r)), carry[1] + size
+
+        def lacking(carry: tuple[jax.Array, jax.Array]) -> jax.Array:
+            return (slope.climbs(sources, carry[0]).sum() < wanted) & (carry[1] < len(sources))
+
+        return jax.lax.while_loop(lacking, more, (sources, jnp.int32(0)))[0]
+
+    return jax.lax.map(in_task, (keys, sources.astype(jnp.int32), slopes))
+
+
 @jax.jit
 def _targets_by_steps(
     keys: jax.Array, sources: jax.Array, steps: jax.Array, r: ArrayLike
@@ -218,15 +281,19 @@ def _targets_by_steps(
 
 @functools.partial(jax.jit, static_argnames="each")
 def _uphill(
-    values: jax.Array, sources: jax.Array, targets: jax.Array, each: int
+    slopes: _Slope, sources: jax.Array, targets: jax.Array, each: int
 ) -> tuple[jax.Array, jax.Array]:
-    """Where options start and stop [each · T, S]: a task's first with a target worth more."""
+    """Where options start and stop [each · T, S], for each task's first sources that climb.
 
-    def in_task(values: jax.Array, sources: jax.Array, targets: jax.Array) -> Any:
-        uphill = (values[targets] > values[sources]) & (values[sources] > -jnp.inf)
+    An option stops at its target's value, and where it can no longer get there.
+    """
+
+    def in_task(slope: _Slope, sources: jax.Array, targets: jax.Array) -> Any:
+        values, uphill = slope.values, slope.climbs(sources, targets)
         kept = jnp.argsort(~uphill, stable=True)[:each, None]
         starts = (sources[kept] == jnp.arange(len(values))[None]) & uphill[kept]
-        return starts, values[None] >= values[targets[kept]]
+        height = values[targets[kept]]
+        return starts, (values[None] >= height) | (slope.summits[None] < height)
 
-    starts, stops = jax.vmap(in_task, out_axes=1)(values, sources, targets)
-    return starts.reshape(-1, values.shape[1]), stops.reshape(-1, values.shape[1])
+    starts, stops = jax.vmap(in_task, out_axes=1)(slopes, sources, targets)
+    return starts.reshape(-1, starts.shape[-1]), stops.reshape(-1, stops.shape[-1])

@@ -18,7 +18,6 @@ from jaxopts.core.mdp import MDP
 from jaxopts.core.pytrees import require_concrete, unstack
 from jaxopts.core.streams import key_words
 from jaxopts.domains.domain import Domain, as_domain
-from jaxopts.graph.distances import reaching
 from jaxopts.planning.solve import solve
 
 TASKS, STEPS, SAMPLES = 40, 200_000, 70
@@ -79,24 +78,32 @@ class Family:
         shares = (moves * w[:, None] for moves, w in zip(self.moves, weights, strict=True))
         return sparse.csr_array(functools.reduce(operator.add, shares))
 
-    def sure_to_end(self, policy: dict[int, int], tasks: Sequence[int] = ()) -> np.ndarray:
-        """For each state of a partial policy, whether following it is sure to leave those states.
+    def outcomes(self, state: int, action: int, task: int | None = None) -> dict[int, float]:
+        """The chance of going on in each state, in a task or else under the pooled moves."""
+        moves, pair = (
+            self.pooled if task is None else self.moves[task],
+            state * self.q.shape[2] + action,
+        )
+        row = slice(moves.indptr[pair], moves.indptr[pair + 1])
+        return dict(zip(moves.indices[row].tolist(), moves.data[row].tolist(), strict=True))
 
-        That is so under the pooled moves, and under those of each of the `tasks`.
-        """
-        states = np.array([*policy])
-        pairs = states * self.q.shape[2] + np.array([*policy.values()])
-        always = (self.ends.reshape(self._tried.shape) == self._tried).all(axis=0)
-        models = [(self.pooled, always), *((self.moves[n], self.ends[n]) for n in tasks)]
-        sure = np.ones(len(states), bool)
-        for moves, ends in models:
-            block = moves[pairs]
-            inside = block[:, states]
-            counts = np.diff(block.indptr)
-            leaves = ends.ravel()[pairs] | (counts > np.diff(inside.indptr)) | (counts == 0)
-            if not leaves.all():
-                sure &= ~reaching(inside, ~reaching(inside, leaves))
-        return sure
+    def may_not_end(self, policy: dict[int, int], task: int | None = None) -> set[int]:
+        """The states of a partial policy from which following it may never leave those states."""
+        ends = self._always_ends if task is None else self.ends[task]
+        entering: dict[int, list[int]] = {state: [] for state in policy}
+        leaving = set()
+        for state, action in policy.items():
+            arrivals = self.outcomes(state, action, task).keys()
+            if ends[state, action] or not arrivals or arrivals - policy.keys():
+                leaving.add(state)
+            for arrival in arrivals & policy.keys():
+                entering[arrival].append(state)
+        return _leading_to(policy.keys() - _leading_to(leaving, entering), entering)
+
+    @functools.cached_property
+    def _always_ends(self) -> np.ndarray:
+        """[S, A] the pairs that may end the episode in every task that has tried them."""
+        return (self.ends == self._tried.reshape(self.ends.shape)).all(axis=0)
 
     @functools.cached_property
     def _tried(self) -> np.ndarray:
@@ -147,6 +154,13 @@ def _explore(keys: jax.Array, world: Domain, agent: E3, steps: int) -> MDP:
         return run.state.memory.model.mdp(task.start)
 
     return jax.vmap(one)(keys)
+
+
+def _leading_to(targets: set[int], entering: dict[int, list[int]]) -> set[int]:
+    found, frontier = set(targets), targets
+    while frontier := {tail for head in frontier for tail in entering[head]} - found:
+        found |= frontier
+    return found
 
 
 def _checked(given: Tasks, world: Domain) -> list[MDP]:

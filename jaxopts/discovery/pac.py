@@ -4,6 +4,7 @@ A set of tasks is an integer, with a bit for each task.
 """
 
 import functools
+import heapq
 from typing import NamedTuple
 
 import jax
@@ -95,19 +96,21 @@ class _Search:
 
     def run(self) -> OptionSet:
         primitives, options = np.zeros(self.family.q.shape[1:], bool), {}
-        while (state := self._first_open_state()) is not None:
+        waiting = list(range(len(self.acting)))  # a heap, with every state that is still open
+        while waiting:
+            if not (self.uncovered[state := waiting[0]] or self.needed[state]):
+                heapq.heappop(waiting)
+                continue
             option = self._grow(state, self.uncovered[state] | self.needed[state])
             self._account_for(state, option)
+            for end in option.ends:
+                heapq.heappush(waiting, end)
             if len(option.policy) == 1:
                 primitives[state, option.policy[state]] = True
             else:
                 options[state, frozenset(option.policy.items())] = option.policy
         policies = list(options.values())
         return from_partial_policies(policies, [[start] for start, _ in options], primitives)
-
-    def _first_open_state(self) -> int | None:
-        pairs = enumerate(zip(self.uncovered, self.needed, strict=True))
-        return next((state for state, (uncovered, needed) in pairs if uncovered or needed), None)
 
     def _account_for(self, start: int, option: _Option) -> None:
         self.started[start] |= option.tasks
@@ -120,9 +123,10 @@ class _Search:
     def _grow(self, start: int, wanted: int) -> _Option:
         """The primitive that covers most of the wanted tasks, extended while that pays."""
         action = self._widest_action(start, wanted)
-        row = self.family.pooled[[start * len(self.optimal[start]) + action]]
         tasks = self.optimal[start][action] & wanted
-        option = _Option({start: action}, tasks, self.unit, _likeliest(row.indices, row.data))
+        option = _Option(
+            {start: action}, tasks, self.unit, _likeliest(self.family.outcomes(start, action))
+        )
         while not self.family.resets[start] and (longer := self._extend(option, start, wanted)):
             option = longer
         return option
@@ -166,25 +170,23 @@ class _Search:
 
     def _follow(self, policy: PartialPolicy, tasks: int) -> _Option | None:
         """The option that goes on while it is in a state of `policy`, unless it is trapped."""
-        states, gamma = np.array([*policy]), self.family.discount
-        moves = self.family.pooled[states * len(self.optimal[0]) + np.array([*policy.values()])]
-        ends = np.setdiff1d(moves.indices, states)
-        block = moves[:, np.append(states, ends)].toarray()
-        inside, out, identity = (
-            block[:, : len(states)],
-            block[:, len(states) :],
-            np.eye(len(states)),
+        rows, gamma = [self.family.outcomes(*pair) for pair in policy.items()], self.family.discount
+        ends = sorted(set().union(*rows) - policy.keys())
+        inside, out = (
+            np.array([[row.get(s, 0) for s in some] for row in rows]) for some in (policy, ends)
         )
+        identity = np.eye(len(policy))
         if np.linalg.cond(identity - inside) > 1e12:
             return None
         visits, discounted = (np.linalg.inv(identity - g * inside)[0] for g in (1, gamma))
         cost = option_cost(gamma, visits.sum(), gamma * (discounted @ out).sum())
-        return _Option(policy, tasks, cost, _likeliest(ends, visits @ out))
+        return _Option(policy, tasks, cost, _likeliest(dict(zip(ends, visits @ out, strict=True))))
 
     def _ends(self, option: _Option) -> bool:
         """Whether the option ends with probability 1, in each of its own tasks too."""
         tasks = [n for n in range(len(self.family.q)) if option.tasks >> n & 1]
-        return bool(self.family.sure_to_end(option.policy, tasks)[0])
+        start = next(iter(option.policy))
+        return not any(start in self.family.may_not_end(option.policy, n) for n in (None, *tasks))
 
     def _widest_action(self, state: int, tasks: int) -> int:
         counts = [(optimal & tasks).bit_count() for optimal in self.optimal[state]]
@@ -203,5 +205,5 @@ def _as_bits(flags: np.ndarray) -> int:
     return int.from_bytes(np.packbits(flags, bitorder="little").tobytes(), "little")
 
 
-def _likeliest(states: np.ndarray, chances: np.ndarray) -> list[int]:
-    return states[np.lexsort((states, -chances.round(12)))].tolist()
+def _likeliest(chances: dict[int, float]) -> list[int]:
+    return sorted(chances, key=lambda state: (-round(float(chances[state]), 12), state))

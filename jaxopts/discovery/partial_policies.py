@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from jaxopts.core.options import OptionSet, build_menu, from_tables
+from jaxopts.core.options import OptionSet, from_tables, listed_menu
 
 PartialPolicy = dict[int, int]
 
@@ -20,11 +20,10 @@ def from_partial_policies(
     The options whose numbers are in `one_step` always end after one step.
     """
     shape, actions = (len(policies), len(primitives)), primitives.shape[1]
-    initiation, stops = np.zeros(shape, bool), np.ones(shape, bool)
-    table = np.zeros(shape, np.min_scalar_type(-actions))
-    for number, (policy, states) in enumerate(zip(policies, starts, strict=True)):
-        initiation[number, [*states]] = True
+    table, stops = np.zeros(shape, np.min_scalar_type(-actions)), np.ones(shape, bool)
+    for number, policy in enumerate(policies):
         table[number, [*policy]] = [*policy.values()]
         stops[number, [*policy]] = number in one_step
-    menu, rows = build_menu(initiation), np.arange(len(policies))
+    rows, states = np.arange(len(policies)), np.array([s for own in starts for s in own], int)
+    menu = listed_menu(rows.repeat([*map(len, starts)]), states, len(primitives))
     return from_tables(menu, rows, table, stops, actions=actions, primitives=primitives)

@@ -82,10 +82,8 @@ def _best_block(policies: list[int]) -> int:
 
 def _one_step_states(family: Family, policy: PartialPolicy) -> set[int]:
     """The states of a block that lead to no other of its states, or from which it may not end."""
-    states = np.array([*policy])
-    inside = family.pooled[states * family.q.shape[2] + np.array([*policy.values()])][:, states]
-    onward = np.diff(inside.indptr) > (inside.diagonal() > 0)
-    return set(states[~(onward & family.sure_to_end(policy))].tolist())
+    onward = {s for s, a in policy.items() if family.outcomes(s, a).keys() - {s} & policy.keys()}
+    return policy.keys() - onward | family.may_not_end(policy)
 
 
 def _members(bits: int) -> list[int]:

@@ -11,12 +11,42 @@ UNREACHABLE = np.iinfo(np.int32).max
 
 def adjacency(mdp: MDP) -> sparse.csr_array:
     """[S, S] a 1 for each edge."""
+    return _linked(np.asarray(mdp.successors), moves(mdp))
+
+
+def moves(mdp: MDP) -> np.ndarray:
+    """[S, A, K] the outcomes that a path can take. None runs through the end of an episode.
+
+    Where episodes end, no path leaves a state that no episode goes on from, and an outcome that
+    ends one counts only if it leads to where no path leaves. A task's goals are no such ends, so
+    that all tasks of a domain have its graph.
+    """
     successors = np.asarray(mdp.successors)
-    states = np.broadcast_to(np.arange(mdp.num_states)[:, None, None], successors.shape)
-    edges = (np.asarray(mdp.probabilities) > 0) & np.asarray(mdp.available)[..., None]
-    edges &= successors != states
-    ends = (states[edges].astype(np.int32), successors[edges])
-    graph = sparse.csr_array((np.ones(edges.sum()), ends), shape=(mdp.num_states,) * 2)
+    possible = (np.asarray(mdp.probabilities) > 0) & np.asarray(mdp.available)[..., None]
+    if mdp.terminates is None or not (ends := possible & np.asarray(mdp.terminates)).any():
+        return possible
+    starts = np.ones(mdp.num_states, bool) if mdp.start is None else np.asarray(mdp.start) > 0
+    goals = ~(possible & ~ends).any(axis=(1, 2)) & ~starts & _leaves(successors, possible)
+    goals[successors[possible & ~ends]] = False
+    ends &= ~(goals[:, None, None] | goals[successors])
+    if not ends.any():
+        return possible
+    possible &= reaching(_linked(successors, possible & ~ends).T, starts)[:, None, None]
+    return possible & ~(ends & _leaves(successors, possible)[successors])
+
+
+def _elsewhere(successors: np.ndarray) -> np.ndarray:
+    return successors != np.arange(len(successors))[:, None, None]
+
+
+def _leaves(successors: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
+    return (outcomes & _elsewhere(successors)).any(axis=(1, 2))
+
+
+def _linked(successors: np.ndarray, outcomes: np.ndarray) -> sparse.csr_array:
+    states, edges = len(successors), outcomes & _elsewhere(successors)
+    tails = np.repeat(np.arange(states, dtype=np.int32), edges.sum(axis=(1, 2)))
+    graph = sparse.csr_array((np.ones(len(tails)), (tails, successors[edges])), (states, states))
     graph.data[:] = 1
     return graph
 

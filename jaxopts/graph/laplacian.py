@@ -1,9 +1,11 @@
 """The smoothest eigenvectors of the state graph's Laplacian, with its edges taken as undirected."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse import csgraph
-from scipy.sparse.linalg import splu
+from scipy.sparse.linalg import LinearOperator, eigsh, splu
 
 from jaxopts.graph.distances import reaching
 
@@ -11,7 +13,7 @@ MAX_VECTORS = 1024
 
 _DENSE_STATES = 1024
 _MAX_BLOCK, _MAX_ITERATIONS = 256, 300
-_TIE = 1e-6
+_TIE, _SHIFT = 1e-6, 1e-10
 
 
 def laplacian(graph: sparse.csr_array) -> sparse.csr_array:
@@ -24,7 +26,19 @@ def algebraic_connectivity(graph: sparse.csr_array) -> float:
     """λ₂, which is 0 for a graph in several pieces."""
     if graph.shape[0] < 2 or csgraph.connected_components(graph, directed=False)[0] > 1:
         return 0.0
-    return float(smoothest(graph, 1)[0][0])
+    if (states := graph.shape[0]) <= _DENSE_STATES:
+        return float(smoothest(graph, 1)[0][0])
+    # Repeats don't matter here, so Lanczos will do. It is quick even where an option's hub puts
+    # thousands of eigenvalues close to the least.
+    solve = _inverse(laplacian(graph))
+
+    def apply(vector: np.ndarray) -> np.ndarray:
+        result = solve(vector - vector.mean())
+        return result - result.mean()
+
+    inverse = LinearOperator((states, states), apply, dtype=float)
+    first = np.random.default_rng(0).normal(size=states)
+    return float(1 / eigsh(inverse, 1, v0=first, ncv=64, tol=1e-8)[0][0] - _SHIFT)
 
 
 def smoothest(graph: sparse.csr_array, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -72,14 +86,18 @@ def _peaked_basis(basis: np.ndarray, most: int) -> list[np.ndarray]:
     return found
 
 
+def _inverse(matrix: sparse.csr_array) -> Callable[[np.ndarray], np.ndarray]:
+    shifted = (matrix + _SHIFT * sparse.eye_array(matrix.shape[0])).tocsc()
+    return splu(shifted, "MMD_AT_PLUS_A", 0, options={"SymmetricMode": True}).solve
+
+
 def _inverse_iteration(
     matrix: sparse.csr_array, labels: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Iterates a whole block of vectors, since Lanczos can miss the repeats of an eigenvalue."""
     states, rng = len(labels), np.random.default_rng(0)
     members = sparse.csr_array((np.ones(states), (labels, np.arange(states))))
-    shifted = (matrix + 1e-10 * sparse.eye_array(states)).tocsc()
-    solve = splu(shifted, "MMD_AT_PLUS_A", 0, options={"SymmetricMode": True}).solve
+    solve = _inverse(matrix)
     vectors = rng.normal(size=(states, min(2 * count + 12, states - members.shape[0])))
     for _ in range(_MAX_ITERATIONS):
         vectors = solve(vectors)

@@ -2,14 +2,14 @@
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse import linalg
 
 from jaxopts.core.mdp import MDP
-from jaxopts.graph.distances import UNREACHABLE, adjacency, hops_from
+from jaxopts.graph.distances import UNREACHABLE, adjacency, hops_from, moves
+from jaxopts.graph.walks import visits
 
 RULES = ("nearer", "fewest-steps")
 
-_TIE = 1e-6
+_TIE, _LEAK, _MAX_SWEEPS = 1e-6, 1e-10, 64
 _LOST_STEPS = 1e6
 """What `fewest-steps` charges for entering a state from which the target can't be reached."""
 
@@ -35,7 +35,9 @@ def path_policies(mdp: MDP, targets: np.ndarray, rule: str) -> tuple[np.ndarray,
     for row, target in enumerate(targets):
         hops = hops_from(backwards, target)
         stops[row] = (hops == 0) | (hops == UNREACHABLE)
-        progress = (chances * (hops[successors] < hops)).sum(axis=0) - barred
+        progress = (chances * (np.append(hops, UNREACHABLE)[successors] < hops)).sum(
+            axis=0
+        ) - barred
         best = progress.max(axis=0)
         policies[row] = np.argmax(progress >= best - _TIE * abs(best), axis=0)
         if rule == "fewest-steps":
@@ -44,10 +46,12 @@ def path_policies(mdp: MDP, targets: np.ndarray, rule: str) -> tuple[np.ndarray,
 
 
 def _outcomes(mdp: MDP) -> tuple[np.ndarray, np.ndarray]:
-    """Successors, and probabilities that sum to 1 in float64."""
+    """Successors, with S for an outcome that no path takes; and chances that sum to 1."""
     chances = np.asarray(mdp.probabilities, np.float64)
     sums = chances.sum(axis=-1, keepdims=True)
-    return np.asarray(mdp.successors), chances / np.where(sums > 0, sums, 1)
+    return np.where(moves(mdp), mdp.successors, mdp.num_states), chances / np.where(
+        sums > 0, sums, 1
+    )
 
 
 def _fewest_steps(
@@ -60,17 +64,20 @@ def _fewest_steps(
     """Policy iteration, from a policy that is sure to stop."""
     states = np.arange(len(hops))
     going = (hops != 0) & (hops != UNREACHABLE)
-    cost = np.where(hops == UNREACHABLE, _LOST_STEPS, going)
-    tails = np.tile(states, len(successors))
+    cost = np.append(np.where(hops == UNREACHABLE, _LOST_STEPS, going), _LOST_STEPS)
+    tails, total = np.tile(states, len(successors)), np.inf
     while True:
         # The slight discount keeps the system regular where stopping takes astronomically long.
-        weights = (chances[:, policy, states] * going * (1 - 1e-10)).ravel()
-        moves = (weights, (tails, successors[:, policy, states].ravel()))
-        system = sparse.eye_array(len(states)) - sparse.csc_array(moves, shape=(len(states),) * 2)
-        steps = linalg.spsolve(system.tocsc(), cost)
+        weights = (chances[:, policy, states] * going * (1 - _LEAK)).ravel()
+        entries = (weights, (tails, successors[:, policy, states].ravel()))
+        steps = visits(sparse.csr_array(entries, shape=(len(cost),) * 2)).solve(cost)
         ahead = (chances * steps[successors]).sum(axis=0) + barred
         good = ahead <= ahead.min(axis=0) * (1 + 1e-9) + _TIE
-        improvable = going & ~good[policy, states]
-        if not improvable.any():
+        before, total = total, steps.sum()
+        if good[policy, states][going].all() or total >= before:  # the latter only by rounding
             return np.argmax(good, axis=0)
-        policy = np.where(improvable, ahead.argmin(axis=0), policy)
+        # An improvement spreads by one hop in each sweep, which is far cheaper than a solve.
+        for _ in range(min(int(hops[going].max()), _MAX_SWEEPS)):
+            steps[:-1] = cost[:-1] + np.where(going, (1 - _LEAK) * ahead.min(axis=0), 0)
+            ahead = (chances * steps[successors]).sum(axis=0) + barred
+        policy = np.where(going, ahead.argmin(axis=0), policy)

@@ -1,49 +1,97 @@
-"""When and where options end, without discounting, from sparse linear systems on the host."""
+"""When and where options end, from sparse linear systems on the host."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
+import jax
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import splu
 
 from jaxopts.core.mdp import MDP
-from jaxopts.core.options import EMPTY, OptionSet, slot_table, tables
+from jaxopts.core.options import OptionSet, offered_slots, tables
 from jaxopts.graph.distances import reaching
+from jaxopts.graph.walks import visits
 
 _MAX_ENTRIES = 2**27
+_BATCH_NODES = 2**13
 _LEAK = 1e-13
 """Keeps a system regular where ending takes astronomically long, and caps a duration at 10¹³."""
 
 
-class Endings(NamedTuple):
-    """The N available entries of a menu.
+class Walks(NamedTuple):
+    """The walks of some options, over N nodes: a node is a policy in a state that it can come to.
 
     Attributes:
-        start: [N] each one's state.
-        place: [N] its column in the menu.
-        duration: [N] E[τ], or inf if the option may never end.
-        chances: [N, S] the probability of ending in each state.
+        entries: the E entries of the menu that they start from, as states and columns.
+        starts: [E] the node of each.
+        owners: [N] each node's policy, in order.
+        goes_on: [N, N] the chance of a step after which the option goes on.
+        stops: [N, S] that of one with which it ends in each state, or the episode does.
     """
 
-    start: np.ndarray
-    place: np.ndarray
-    duration: np.ndarray
-    chances: sparse.csr_array
+    entries: tuple[np.ndarray, np.ndarray]
+    starts: np.ndarray
+    owners: np.ndarray
+    goes_on: sparse.csr_array
+    stops: sparse.csr_array
+
+    def durations(self) -> np.ndarray:
+        """[E] E[τ], or inf if the option may never end."""
+        trapped = ~reaching(self.goes_on, np.diff(self.stops.indptr) > 0)
+        return np.where(reaching(self.goes_on, trapped)[self.starts], np.inf, self.steps(1 - _LEAK))
+
+    def steps(self, discount: float) -> np.ndarray:
+        """[E] the expected 1 + γ + … + γ^(τ−1)."""
+        return visits(discount * self.goes_on).solve(np.ones(len(self.owners)))[self.starts]
+
+    def ends(self) -> sparse.csr_array:
+        """[E, S] the chance of ending in each state."""
+        states, stops = self.stops.shape[1], self.stops.tocoo()
+        ends, which = np.unique(self.owners[stops.row] * states + stops.col, return_inverse=True)
+        # The policies' walks are apart, so one solve serves an end, or a start, of each.
+        places, turns = _ranks(ends // states), _ranks(self.owners[self.starts])
+        sizes = places.max(initial=-1) + 1, turns.max() + 1
+        if len(self.owners) * min(sizes) > _MAX_ENTRIES:
+            raise ValueError(
+                f"an option with {sizes[1]:,} starts and {sizes[0]:,} end states is past the limit "
+                f"of {_MAX_ENTRIES:,} entries"
+            )
+        counts = visits((1 - _LEAK) * self.goes_on)
+        if sizes[0] < sizes[1]:
+            exits = sparse.coo_array(
+                (stops.data, (stops.row, places[which])), (len(self.owners), sizes[0])
+            )
+            block = counts.solve(exits.toarray())[self.starts]
+            entry, place = np.nonzero(block)
+            end = ends[np.searchsorted(ends // states, self.owners[self.starts[entry]]) + place]
+            return sparse.csr_array(
+                (block[entry, place], (entry, end % states)), (len(block), states)
+            )
+        origins = np.zeros((len(self.owners), sizes[1]))
+        origins[self.starts, turns] = 1
+        block = counts.solve(origins, "T")
+        node, turn = np.nonzero(block)
+        entry = np.searchsorted(self.owners[self.starts], self.owners[node]) + turn
+        return (
+            sparse.csr_array((block[node, turn], (entry, node)), (len(turns), len(block)))
+            @ self.stops
+        )
 
 
-def endings(mdp: MDP, options: OptionSet) -> Endings:
-    """Follows each option from each of its starts. Options that share a policy share a solve."""
-    first, rows = (np.asarray(x)[:, mdp.num_actions :] for x in slot_table(mdp, options))
-    start, place = np.nonzero(first != EMPTY)
-    order = np.argsort(rows[start, place], stable=True)
+def walks(mdp: MDP, options: OptionSet) -> Iterator[Walks]:
+    """Follows each option from each of its starts. Short ones share a system, in batches."""
+    offered = np.asarray(offered_slots(mdp, options))[:, mdp.num_actions :]
+    mdp, menu, (rows, policy, termination) = jax.device_get((mdp, options.menu, tables(options)))
+    start, place = np.nonzero(offered)
+    order = np.argsort(rows[menu[start, place]], stable=True)
     start, place = start[order], place[order]
-    _, policy, termination = map(np.asarray, tables(options))
-    durations, chances = [np.zeros(0)], [sparse.csr_array((0, mdp.num_states))]
-    for row in np.unique(rows[start, place]):
-        found = _follow(mdp, policy[row], termination[row], start[rows[start, place] == row])
-        durations.append(found[0])
-        chances.append(found[1])
-    return Endings(start, place, np.concatenate(durations), sparse.vstack(chances, "csr"))
+    used, owner = np.unique(rows[menu[start, place]], return_inverse=True)
+    sizes = np.array([np.count_nonzero(termination[row] < 1) for row in used], int)
+    batches = np.cumsum(sizes + np.bincount(owner) + mdp.num_states // 256) // _BATCH_NODES
+    for batch in np.unique(batches):
+        own, chosen = used[batches == batch], batches[owner] == batch
+        entries, owners = (start[chosen], place[chosen]), owner[chosen] - owner[chosen][0]
+        yield _walks(mdp, policy[own], termination[own], owners, entries)
 
 
 def action_chain(
@@ -57,30 +105,34 @@ def action_chain(
     return sparse.csr_array((chances[pair, outcome], ends), (len(states), mdp.num_states))
 
 
-def _follow(
-    mdp: MDP, policy: np.ndarray, beta: np.ndarray, starts: np.ndarray
-) -> tuple[np.ndarray, sparse.csr_array]:
-    states = np.arange(mdp.num_states)
-    beta = np.where(np.asarray(mdp.available)[states, policy], beta.astype(float), 1)
-    arrivals = np.asarray(mdp.successors)[states, policy]
-    stopping = np.where(np.asarray(mdp.terminates)[states, policy], 1, beta[arrivals])
-    goes_on, stops = (action_chain(mdp, states, policy, x) for x in (1 - stopping, stopping))
-    seen = np.flatnonzero(reaching(goes_on.T, np.isin(states, starts)))
-    goes_on, stops, starts = goes_on[seen][:, seen], stops[seen], np.searchsorted(seen, starts)
-    trapped = ~reaching(goes_on, np.diff(stops.indptr) > 0)
-    factors = splu((sparse.eye_array(len(seen)) - goes_on * (1 - _LEAK)).tocsc())
-    duration = np.where(reaching(goes_on, trapped), np.inf, factors.solve(np.ones(len(seen))))
-    ends = np.unique(stops.indices)
-    if len(seen) * min(len(starts), len(ends)) > _MAX_ENTRIES:
-        raise ValueError(
-            f"an option with {len(starts):,} starts and {len(ends):,} end states is past the limit "
-            f"of {_MAX_ENTRIES:,} entries"
-        )
-    if len(ends) < len(starts):
-        block = factors.solve(stops[:, ends].toarray())[starts]
-    else:
-        origins = (np.arange(len(seen))[:, None] == starts).astype(float)
-        block = factors.solve(origins, "T").T @ stops[:, ends]
-    pair, end = np.nonzero(block > 1e-15)
-    chances = sparse.csr_array((block[pair, end], (pair, ends[end])), (len(starts), len(states)))
-    return duration[starts], chances
+def _walks(
+    mdp: MDP,
+    policy: np.ndarray,
+    beta: np.ndarray,
+    owners: np.ndarray,
+    entries: tuple[np.ndarray, np.ndarray],
+) -> Walks:
+    """Those of some policies [T, S], each of whose `entries` has one of them as its owner."""
+    states, inside = mdp.num_states, beta < 1
+    inside[owners, entries[0]] = True
+    nodes = np.flatnonzero(inside)
+    nodes = nodes[mdp.available[nodes % states, policy.flat[nodes]]]
+    pairs = nodes % states, policy.flat[nodes]
+    arrivals = (nodes - pairs[0])[:, None] + mdp.successors[pairs]
+    onward = np.searchsorted(nodes, arrivals).clip(max=len(nodes) - 1)
+    stopping = np.where(
+        mdp.terminates[pairs] | (nodes[onward] != arrivals), 1.0, beta.flat[arrivals]
+    )
+    steps = action_chain(mdp, *pairs, 1 - stopping).tocoo()
+    heads = np.searchsorted(nodes, (nodes - pairs[0])[steps.row] + steps.col)
+    goes_on = sparse.csr_array((steps.data, (steps.row, heads)), (len(nodes),) * 2)
+    starts = np.searchsorted(nodes, owners * states + entries[0])
+    seen = np.flatnonzero(reaching(goes_on.T, np.isin(np.arange(len(nodes)), starts)))
+    stops = action_chain(mdp, *pairs, stopping)[seen]
+    starts = np.searchsorted(seen, starts)
+    return Walks(entries, starts, nodes[seen] // states, goes_on[seen][:, seen], stops)
+
+
+def _ranks(ordered: np.ndarray) -> np.ndarray:
+    """Each number's place among those that equal it."""
+    return np.arange(len(ordered)) - np.searchsorted(ordered, ordered)
