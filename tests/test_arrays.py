@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from quantecon.markov import DiscreteDP
 from scipy import sparse
+from scipy.io import savemat
 from support import KEY, random_mdp, random_options
 
 import jaxopts as jo
@@ -19,6 +20,10 @@ PAIR_R = (P * R).sum(axis=-1)
 
 def by_action(table):
     return [sparse.csr_matrix(table[:, action]) for action in range(2)]
+
+
+def boxed(table):
+    return np.fromiter(table.swapaxes(0, 1), object)
 
 
 @pytest.mark.parametrize(
@@ -36,6 +41,14 @@ def test_gymnasium_start_values(x64, name, values):
         assert plan.converged and float(mdp.start @ plan.values) == pytest.approx(value, abs=2e-6)
 
 
+def test_a_table_may_be_a_wrappers_own_or_stand_alone():
+    table = {0: {0: [(0.5, 0, 1, False), (0.5, 1, 3, True)]}, 1: {0: [(1, 1, 0, True)]}}
+    wrapper = gymnasium.Wrapper(gymnasium.make("CartPole-v1"))
+    wrapper.P = table
+    for source in (table, gymnasium.wrappers.TimeLimit(wrapper, 9)):
+        assert jo.solve(jo.MDP.from_gymnasium(source, 1.0)).values.tolist() == [4, 0]
+
+
 def test_an_environment_without_a_table_is_refused():
     with pytest.raises(ValueError, match="CartPoleEnv has no transition table"):
         jo.MDP.from_gymnasium(gymnasium.make("CartPole-v1"), discount=0.9)
@@ -49,6 +62,10 @@ def test_an_environment_without_a_table_is_refused():
         (P.swapaxes(0, 1), R.swapaxes(0, 1), None),
         (P.swapaxes(0, 1), PAIR_R, "ass"),
         (P.swapaxes(0, 1), PAIR_R.T, "ass"),
+        (P.swapaxes(1, 2), R.swapaxes(1, 2), None),
+        (P.swapaxes(1, 2), PAIR_R, "ssa"),
+        (P.astype(">f8"), R.astype(">f4"), None),
+        (boxed(P), boxed(R), None),
         (by_action(P), by_action(R), None),
         (by_action(P), PAIR_R, "ass"),
         (sparse.csr_array(P.reshape(10, 5)), PAIR_R.ravel(), "sas"),
@@ -94,7 +111,11 @@ def test_a_goal_needs_no_extra_state(world):
 
 
 def test_terminal_states_end_episodes():
-    mdp = jo.MDP.from_dense([[[0, 1]], [[0, 1]]], [3, 7], discount=1, terminal=[False, True])
+    problem = {"transitions": [[[0, 1]], [[0, 1]]], "rewards": [3, 7], "terminal": [False, True]}
+    on_entry = jo.MDP.from_dense(**problem, discount=1, rewards_on="entry")
+    assert jo.solve(on_entry).values.tolist() == [7, 0]
+    with pytest.warns(UserWarning, match="state 1 is terminal, so its reward is never paid"):
+        mdp = jo.MDP.from_dense(**problem, discount=1)
     assert jo.solve(mdp).values.tolist() == [3, 0]
     assert jo.learn(KEY, mdp, jo.agents.MacroQ(), steps=9).episodes == 9
 
@@ -127,9 +148,49 @@ def test_as_many_states_as_actions_need_a_layout():
         jo.MDP.from_dense(np.full((2, 2, 2), 0.5), np.ones(2), discount=0.9)
 
 
-def test_a_reward_of_minus_infinity_bars_its_action():
+def test_a_dead_end_is_never_a_silent_way_out():
+    moves = [[[1, 0], [0, 1]], [[0, 1], [0, 1]]]
+    with pytest.raises(ValueError, match="state 1: every action has the reward −inf"):
+        jo.MDP.from_dense(moves, [[-1, -2], [-np.inf, -np.inf]], 0.9, layout="sas")
+    with pytest.warns(UserWarning, match="state 1 has no action, so it is worth 0"):
+        jo.MDP.from_dense(moves, -1, 0.9, layout="sas", available=[[1, 1], [0, 0]])
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_quantecons_state_action_pairs(tmp_path, form):
+    listed = RNG.permutation(10)[:9]
+    pairs = dict(zip(("s_indices", "a_indices"), np.divmod(listed, 2), strict=True))
+    q, r = P.reshape(10, 5)[listed], PAIR_R.ravel()[listed]
+    np.savez(tmp_path / "m.npz", Q=q, R=r, beta=0.8, **pairs)
+    read = jo.domains.read_npz(tmp_path / "m.npz").task()
+    for mdp in (jo.MDP.from_dense(form(q), r, 0.8, **pairs), read):
+        expected = DiscreteDP(r, q, 0.8, **pairs).solve().v
+        np.testing.assert_allclose(jo.solve(mdp).values, expected, atol=1e-5)
+
+
+def test_next_states_beside_arrays_that_are_not_used(tmp_path):
+    arrays = {"transitions": [[1, 0], [-1, 0]], "rewards": [[1.0, 0], [4, 0]], "discount": 0.5}
+    np.savez(tmp_path / "m.npz", **arrays, screens=np.array([{}]))
+    with pytest.warns(UserWarning, match="not used: screens"):
+        mdp = jo.domains.read_npz(tmp_path / "m.npz").task()
+    assert jo.solve(mdp).values.tolist() == [3, 4]
+
+
+@pytest.mark.parametrize("states", [5, 2])  # with two, the shape fits every layout
+@pytest.mark.parametrize(
+    "form", [lambda p: p.swapaxes(1, 2), boxed, lambda p: np.fromiter(by_action(p), object)]
+)
+def test_matlab_files_in_mdptoolboxs_forms(tmp_path, form, states):
+    p, r = RNG.dirichlet(np.ones(states), (states, 2)), PAIR_R[:states]
+    savemat(tmp_path / "m.mat", {"P": form(p), "R": r, "discount": 0.5})
+    values = jo.solve(jo.domains.read_npz(tmp_path / "m.mat").task()).values
+    np.testing.assert_allclose(values, DiscreteDP(r, p, 0.5).solve().v, atol=1e-5)
+
+
+@pytest.mark.parametrize("penalty", [-np.inf, np.finfo(float).min])
+def test_a_reward_of_minus_infinity_bars_its_action(penalty):
     transitions, rewards = P.copy(), PAIR_R.copy()
-    transitions[2, 0], rewards[2, 0] = 0, -np.inf
+    transitions[2, 0], rewards[2, 0] = 0, penalty
     mdp = jo.MDP.from_dense(transitions, rewards, discount=0.9)
     assert np.argwhere(~mdp.available).tolist() == [[2, 0]] and jo.solve(mdp).q[2, 0] == -np.inf
 
@@ -138,6 +199,7 @@ def test_a_reward_of_minus_infinity_bars_its_action():
     "arrays",
     [
         {"transitions": P, "rewards": R, "discount": 0.5},
+        {"Q": P.astype(">f8"), "R": PAIR_R.astype(">f4"), "beta": 0.5},
         {"P": P.swapaxes(0, 1), "R": PAIR_R, "gamma": 0.5, "layout": "ass"},
         {"successors": np.indices(P.shape)[2], "probabilities": P, "rewards": R, "discount": 0.5},
     ],
@@ -155,6 +217,8 @@ def test_npz_files(tmp_path, arrays):
         ({"transitions": P, "reward": R}, 'did you mean "rewards"'),
         ({"transitions": P, "rewards": np.ones(4)}, "rewards must have the shape"),
         ({"transitions": P[:, :, :4], "rewards": R}, "transitions must have the shape"),
+        ({"transitions": P, "rewards": R, "discuont": 0.5}, 'did you mean "discount"'),
+        ({"transitions": [[0], [2**32]], "rewards": [0, 0]}, "state 1, action 0: next state 4294"),
         ({"transitions": np.array([{}]), "rewards": R}, "plain arrays"),
     ],
 )

@@ -1,5 +1,7 @@
 import chex
+import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 from support import KEY, write
 
@@ -81,11 +83,99 @@ def test_a_two_by_three_map_is_numbered_row_by_row(tmp_path):
     assert read(tmp_path, "...\n...").state_at(1, 0) == 3
 
 
-def test_numbers_and_lava_pay_on_entry(tmp_path):
-    for text, arguments in (("S -2.5 G", {}), ("alg", {"lava_reward": -2.5})):
-        mdp = read(tmp_path, text, success=1, goal_reward=10, **arguments).task(discount=1)
-        assert jo.solve(mdp).values.tolist() == [7.5, 10, 0]
-        assert mdp.rewards[1, 0, 0] == -1  # a bump enters nothing
+def test_lava_pays_on_entry(tmp_path):
+    mdp = read(tmp_path, "alg", success=1, goal_reward=10, lava_reward=-2.5).task(discount=1)
+    assert jo.solve(mdp).values.tolist() == [7.5, 10, 0]
+    assert mdp.rewards[1, 0, 0] == -1  # a bump enters nothing
+
+
+def test_a_number_is_added_to_every_step_that_ends_in_its_cell(tmp_path):
+    mdp = read(tmp_path, "S -10 G", success=1, goal_reward=0).task(discount=1)
+    assert jo.solve(mdp).values[0] == mdp.rewards[1, 0, 0] == -11
+
+
+@pytest.mark.parametrize(
+    ("header", "steps"), [("type octile\nheight 2\nwidth 2\nmap\n", 2), ("", 1)]
+)
+def test_only_movingai_maps_forbid_cutting_a_corner(tmp_path, header, steps):
+    text = header + ".@\n..".replace("@", "@" if header else "#")
+    world = read(tmp_path, text, moves=8, success=1, goal_reward=-1)
+    assert jo.solve(world.task(2, discount=1)).values[0] == -steps
+
+
+def test_frozen_lakes_rows_give_gymnasiums_values(tmp_path):
+    rules = {"success": 1 / 3, "slip": "sideways", "step_reward": 0, "goal_reward": 1}
+    mdp = read(tmp_path, "SFFF\nFHFH\nFFFH\nHFFG\n", **rules).task(discount=0.99)
+    assert jo.solve(mdp).values[0] == pytest.approx(0.542026, abs=1e-5)
+
+
+@pytest.mark.parametrize("trimmed", [False, True])
+def test_a_dungeon_of_tabs_has_walls_where_its_cells_are_empty(tmp_path, trimmed):
+    text = "\t\t\t\t\n\tF\tDL\tF\t\n\tF\t\tSU\t\n\t\t\t\t\n"
+    world = read(tmp_path, text.replace("SU\t", "SU") if trimmed else text)
+    assert world.cells.tolist() == CELLS and world.shape == (4, 5)
+
+
+@pytest.mark.parametrize("title", ["My maze\n", "Maze 1,,,,\nsecond floor\n", "a,b,c,d,e\n"])
+def test_a_title_above_a_matrix_is_skipped(tmp_path, title):
+    assert read(tmp_path, title + UNMARKED["matrix"].replace(" ", ",")).cells.tolist() == CELLS
+
+
+@pytest.mark.parametrize("index", [False, True])
+def test_a_matrix_as_pandas_saves_it(tmp_path, index):
+    table = pd.DataFrame([row.split() for row in UNMARKED["matrix"].splitlines()])
+    assert read(tmp_path, table.to_csv(index=index)).cells.tolist() == CELLS
+
+
+@pytest.mark.parametrize(
+    ("text", "doubt", "states"),
+    [("0,1\n0,0\n1,0\n", "header that pandas writes", 4), ("0 1 1\n1 0 0\n1 0 0", "adjacency", 5)],
+)
+def test_a_matrix_with_two_meanings_needs_its_format(tmp_path, text, doubt, states):
+    with pytest.raises(ValueError, match=doubt):
+        read(tmp_path, text)
+    assert read(tmp_path, text, format="matrix").num_states == states
+
+
+GRAPH = nx.lollipop_graph(4, 3)
+GRAPH_FILES = {
+    "networkx": ("\n".join(nx.generate_edgelist(GRAPH)), "auto"),
+    "comments": ("# edges\n" + "\r\n".join(f"{a + 1}\t{b + 1}" for a, b in GRAPH.edges), "auto"),
+    "names": ("Source,Target\n" + "\n".join(f"n{a},n{b}" for a, b in GRAPH.edges), "auto"),
+    "graphml": ("\n".join(nx.generate_graphml(GRAPH)), "auto"),
+    "adjacency": (nx.to_pandas_adjacency(GRAPH).to_csv(), "adjacency"),
+}
+
+
+@pytest.mark.parametrize("name", GRAPH_FILES)
+def test_a_graph_has_networkxs_distances(tmp_path, name):
+    text, format = GRAPH_FILES[name]
+    world = read(tmp_path, text, format=format, success=1, goal_reward=-1)
+    hops = nx.shortest_path_length(GRAPH, target=6)
+    assert jo.solve(world.task(discount=1)).values.tolist() == [-hops[node] for node in GRAPH]
+
+
+def test_directed_edges_lead_one_way_and_weights_are_not_dropped_in_silence(tmp_path):
+    with pytest.warns(UserWarning, match="weights are ignored"):
+        world = read(tmp_path, "a b 2\nb c 5\n", format="directed-edges")
+    assert world.dynamics.successors[:, 0, 0].tolist() == [1, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("content", "kind"),
+    [
+        (b"# a maze\ndiscount: 0.95\nvalues: reward\nstates: 3\n", "Cassandra"),
+        (b"mdp\nmodule m\nendmodule", "PRISM"),
+        (b"\x93NUMPY\x01\x00", "NumPy array"),
+        (b"\x89PNG\r\n", "an image"),
+        (b'{"states": 3}', "JSON"),
+        ("\n".join(nx.generate_gml(GRAPH)).encode(), "GML"),
+    ],
+)
+def test_another_known_format_is_named(tmp_path, content, kind):
+    (tmp_path / "m.mdp").write_bytes(content)
+    with pytest.raises(ValueError, match=f"m.mdp is .*{kind}"):
+        read_map(tmp_path / "m.mdp")
 
 
 def test_several_marked_goals_make_one_task_and_one_each(tmp_path):
@@ -142,6 +232,8 @@ def test_the_format_can_be_named_where_it_cannot_be_told(tmp_path):
         ("\n\n", "line 1, column 1: the file is empty"),
         ("3,2\nX.\n..", "line 1, column 1: the header says 3 rows but 2 follow"),
         ("2,3\nX.\n..", "line 2, column 3: row has 2 cells but the header says 3"),
+        ("type hex\nheight 1\nwidth 1\nmap\n.", 'line 1: only .* of the type "octile"'),
+        ("The office\n####\n#..#\n####", "line 1, column 1: .* if this line is a title"),
         ("type octile\nheight 1\n..", "line 3, column 1: a MovingAI map begins with"),
         ("type octile\nheight 99999\nwidth 99999\nmap\n..", "line 1: .* past the limit"),
         (("." * 3000 + "\n") * 1500, "line 1: a map of 1,500 × 3,000 cells is past the limit"),

@@ -1,10 +1,13 @@
 """Reading text and arrays, and writing files so that a crash never leaves half of one."""
 
+import contextlib
 import os
 import uuid
 import zipfile
 import zlib
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -22,14 +25,22 @@ def read_text(path: Path, limit: int) -> str:
         raise ValueError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8") from None
 
 
-def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    """The arrays of an .npz archive, which may hold no pickles."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MAX_ARCHIVE_BYTES:
-                raise ValueError(f"it unpacks past the limit of {MAX_ARCHIVE_BYTES:,} bytes")
+def read_arrays(path: Path, choose: Callable[[list[str]], Any] = list) -> dict[str, np.ndarray]:
+    """The arrays of an .npz archive, or those that `choose` picks by name. None may be a pickle."""
+    with _reading(path), zipfile.ZipFile(path) as archive:
+        sizes = {each.filename.removesuffix(".npy"): each.file_size for each in archive.infolist()}
+    names = choose(list(sizes))
+    with _reading(path):
+        if sum(sizes[name] for name in names) > MAX_ARCHIVE_BYTES:
+            raise ValueError(f"it unpacks past the limit of {MAX_ARCHIVE_BYTES:,} bytes")
         with np.load(path, allow_pickle=False) as archive:
-            return {name: np.asarray(archive[name]) for name in archive}
+            return {name: np.asarray(archive[name]) for name in names}
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
     except (zipfile.BadZipFile, zlib.error, EOFError, MemoryError, ValueError) as error:
         raise ValueError(f"{path}: can't be read as an .npz of plain arrays: {error}") from None
 

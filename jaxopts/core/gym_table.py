@@ -1,5 +1,7 @@
 """Reads the transition table of a Gymnasium environment. It needs no import of Gymnasium."""
 
+import operator
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -7,30 +9,52 @@ import numpy as np
 
 def outcomes_from_gymnasium(env: Any) -> dict[str, Any]:
     """The arguments of `MDP` for a table P[state][action] of (chance, successor, reward, end)."""
-    core = getattr(env, "unwrapped", env)
-    if not hasattr(core, "P"):
+    layers = [env]
+    while hasattr(layers[-1], "env"):  # a wrapper's own attribute comes before the wrapped one
+        layers.append(layers[-1].env)
+    layers.append(getattr(env, "unwrapped", env))
+
+    def outermost(name: str) -> Any:
+        return next((getattr(each, name) for each in layers if hasattr(each, name)), None)
+
+    given = env if isinstance(env, Mapping | list) else outermost("P")
+    if given is None:
         raise ValueError(
-            f"{type(core).__name__} has no transition table P; environments that have one "
+            f"{type(layers[-1]).__name__} has no transition table P; environments that have one "
             "include FrozenLake, CliffWalking and Taxi"
         )
-    if getattr(core, "fickle_passenger", False):
+    if outermost("fickle_passenger") and given is getattr(layers[-1], "P", None):
         raise ValueError("Taxi's table P leaves out its fickle passenger, so it would be wrong")
-    rows = {(s, a): row for s, actions in _items(core.P) for a, row in _items(actions) if len(row)}
-    states = len(core.P)
+    try:
+        rows = {
+            (operator.index(s), operator.index(a)): np.array(
+                [outcome[:4] for outcome in row], float
+            ).reshape(len(row), 4)
+            for s, actions in _items(given)
+            for a, row in _items(actions)
+            if len(row)
+        }
+    except (TypeError, ValueError):
+        raise ValueError(
+            "the table P[state][action] must number its states and actions, and list outcomes as "
+            "(probability, next state, reward, terminated)"
+        ) from None
+    states = len(given)
     if not rows or not all(0 <= state < states and action >= 0 for state, action in rows):
         raise ValueError("the table P must number its states and actions from 0, without gaps")
-    actions = max(1 + max(a for _, a in rows), getattr(getattr(core, "action_space", None), "n", 0))
+    owner_space = next((getattr(x, "action_space", None) for x in layers if hasattr(x, "P")), None)
+    actions = max(1 + max(a for _, a in rows), getattr(owner_space, "n", 0))
     table = np.zeros((states, actions, max(map(len, rows.values())), 4))
     available = np.zeros(table.shape[:2], bool)
     for pair, row in rows.items():
-        table[pair][: len(row)], available[pair] = [outcome[:4] for outcome in row], True
+        table[pair][: len(row)], available[pair] = row, True
     return {
         "probabilities": table[..., 0],
         "successors": table[..., 1].astype(int),
         "rewards": table[..., 2],
         "terminates": table[..., 3] != 0,
         "available": available,
-        "start": getattr(core, "initial_state_distrib", None),
+        "start": outermost("initial_state_distrib"),
     }
 
 

@@ -1,61 +1,149 @@
-"""Reads an MDP from a NumPy archive."""
+"""Reads an MDP from a NumPy archive or a MATLAB file."""
 
 import dataclasses
+import difflib
+import math
 import os
+import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from jaxopts.core.checks import naming, plain_name, unknown
-from jaxopts.core.files import read_arrays
+from jaxopts.core.checks import naming, plain_name, refuse_where, unknown
+from jaxopts.core.files import MAX_ARCHIVE_BYTES, read_arrays
 from jaxopts.core.mdp import MDP
 from jaxopts.domains.domain import Domain
+from jaxopts.domains.foreign import refuse_foreign
 from jaxopts.domains.grids import DISCOUNT
 
 _SHARED = ("rewards", "discount", "start", "available")
-_DENSE = ("transitions", *_SHARED, "terminal", "layout")
+_WORDS, _VECTORS = ("layout", "rewards_on"), ("start", "terminal", "s_indices", "a_indices")
+_DENSE = ("transitions", *_SHARED, *_VECTORS[1:], *_WORDS)
 _OUTCOMES = ("successors", "probabilities", *_SHARED, "terminates", "reward_noise")
 _ALIASES = (
     dict.fromkeys(("p", "t", "arr_0"), "transitions")
     | dict.fromkeys(("r", "arr_1"), "rewards")
     | {"gamma": "discount"}
 )
+_QUANTECON = {"q": "transitions", "beta": "discount"}
+"""Elsewhere these mean other things, so they count only where nothing else has their meaning."""
 
 
 def read_npz(path: str | os.PathLike[str], layout: str = "auto") -> Domain:
-    """The domain whose only task is the MDP in an .npz file.
+    """The domain whose only task is the MDP in an .npz or a .mat file.
 
     The arrays are named like the arguments of `MDP.from_dense`, or like those of `MDP`. `layout`
     overrides the file's own, and the discount is 0.9 unless the file has one.
     """
-    stored = read_arrays(Path(path))
+    path = Path(path)
+    meanings: dict[str, str] = {}
+
+    def choose(names: list[str]) -> list[str]:
+        with naming(path):
+            meanings.update(_meanings(names))
+        if unused := [name for name in names if name not in meanings]:
+            warnings.warn(f"{path}: these arrays are not used: {', '.join(unused)}", stacklevel=4)
+        return list(meanings)
+
+    is_matlab = path.suffix.lower() == ".mat"
+    if not is_matlab:
+        refuse_foreign(path, expected="a zip archive")
+    stored = _read_matlab(path, choose) if is_matlab else read_arrays(path, choose)
+    arrays = {meanings[name]: array for name, array in stored.items()}
+    if "q" in map(str.lower, meanings):
+        arrays.setdefault("layout", np.array("sas"))
+    arrays = _as_mdptoolbox(arrays) if is_matlab else arrays
     with naming(path):
-        return Domain(dynamics=_mdp(stored, layout))
+        return Domain(dynamics=_mdp(arrays, layout))
 
 
-def _mdp(stored: dict[str, Any], layout: str) -> MDP:
-    arrays = {_ALIASES.get(name.lower(), name.lower()): array for name, array in stored.items()}
-    if len(arrays) < len(stored):
-        raise ValueError(f"two of the arrays {', '.join(stored)} have the same meaning")
-    dense = "successors" not in arrays
-    for name in arrays:
-        if name not in (_DENSE if dense else _OUTCOMES):
-            raise unknown("array", name, _DENSE if dense else _OUTCOMES)
-    for name in ("transitions" if dense else "probabilities", "rewards"):
-        if name not in arrays:
-            raise ValueError(f'the array "{name}" is missing')
+def _meanings(names: list[str]) -> dict[str, str]:
+    """The argument that each array stands for. One that stands for none is left out."""
+    found = {name: _ALIASES.get(name.lower(), name.lower()) for name in names}
+    spare = {short: long for short, long in _QUANTECON.items() if long not in found.values()}
+    found = {name: spare.get(meaning, meaning) for name, meaning in found.items()}
+    known = _OUTCOMES if "successors" in found.values() else _DENSE
+    lacking = [meaning for meaning in known if meaning not in found.values()]
+    for meaning in found.values():
+        if meaning not in known and difflib.get_close_matches(meaning, lacking, cutoff=0.8):
+            raise unknown("array", meaning, lacking)
+    found = {name: meaning for name, meaning in found.items() if meaning in known}
+    if len(set(found.values())) < len(found):
+        raise ValueError(f"two of the arrays {', '.join(found)} have the same meaning")
+    for meaning in ("transitions" if known is _DENSE else "probabilities", "rewards"):
+        if meaning in lacking:
+            raise ValueError(f'the array "{meaning}" is missing; the file has {", ".join(names)}')
+    return found
+
+
+def _read_matlab(path: Path, choose: Callable[[list[str]], list[str]]) -> dict[str, Any]:
+    from scipy.io import matlab
+
+    def read(function: Callable[..., Any], **settings: Any) -> Any:
+        with path.open("rb") as file:
+            try:
+                return function(file, **settings)
+            except Exception as error:  # SciPy raises a dozen kinds for a damaged file
+                refuse_foreign(path, expected="a MATLAB file")
+                raise ValueError(f"{path}: can't be read as a MATLAB file: {error}") from None
+
+    listed = read(matlab.whosmat)
+    sizes = {name: 8 * math.prod(shape) * (kind != "sparse") for name, shape, kind in listed}
+    names = choose(list(sizes))
+    if sum(sizes[name] for name in names) > MAX_ARCHIVE_BYTES:
+        raise ValueError(f"{path}: it unpacks past the limit of {MAX_ARCHIVE_BYTES:,} bytes")
+    arrays = read(matlab.loadmat, variable_names=names, mat_dtype=True)
+    return {name: arrays[name] for name in names}
+
+
+def _as_mdptoolbox(arrays: dict[str, Any]) -> dict[str, Any]:
+    """MATLAB has no vectors. Its toolbox takes [S, S, A], or a cell array of A matrices."""
+    for name, array in arrays.items():
+        is_row = name == "rewards" and array.ndim == 2 and array.shape[0] == 1
+        if not sparse.issparse(array) and (name in _VECTORS or array.dtype == object or is_row):
+            arrays[name] = array.ravel()
+    shape = np.shape(arrays.get("transitions", 0))
+    layout = {1: "ass", 3: "ssa" if shape[:1] == shape[1:2] else "auto"}.get(len(shape), "auto")
+    return {"layout": layout} | arrays
+
+
+def _mdp(arrays: dict[str, Any], layout: str) -> MDP:
+    words = {name: np.ravel(arrays.pop(name)).astype(str)[0] for name in _WORDS if name in arrays}
+    words |= {} if plain_name(layout) == "auto" else {"layout": layout}
+    words = {name: plain_name(word) for name, word in words.items() if plain_name(word) != "auto"}
     # By way of text, so that float32's 0.9 is 0.9.
     arrays["discount"] = np.squeeze(arrays.get("discount", DISCOUNT)).astype(str).astype(float)
-    narrow = [name for name, array in arrays.items() if array.dtype in (np.float16, np.float32)]
+    narrow = [name for name, x in arrays.items() if x.dtype.kind == "f" and x.dtype.itemsize < 8]
     arrays |= {name: arrays[name].astype(float) for name in narrow}
-    if dense:
-        own = arrays.pop("layout", None)
-        chosen = plain_name(layout if layout != "auto" or own is None else str(own.astype(str)))
-        mdp = MDP.from_dense(**arrays, layout=None if chosen == "auto" else chosen)
-    else:
+    if "successors" in arrays:
         mdp = MDP(**arrays)
+    elif "s_indices" not in arrays and _lists_next_states(arrays["transitions"]):
+        mdp = _deterministic(arrays.pop("transitions"), arrays | words | {"layout": "sas"})
+    else:
+        mdp = MDP.from_dense(**arrays, **words)
     return _renormalised(mdp) if {"transitions", "probabilities"} & set(narrow) else mdp
+
+
+def _lists_next_states(table: Any) -> bool:
+    """Whether a table is [S, A] states, and not a matrix [S·A, S] of chances that are 0 or 1."""
+    if sparse.issparse(table) or table.ndim != 2 or table.dtype.kind not in "iu" or not table.size:
+        return False
+    chances = table.min() >= 0 and table.sum(axis=1).max() == 1
+    return not (chances and len(table) % table.shape[1] == 0)
+
+
+def _deterministic(next_states: np.ndarray, arguments: dict[str, Any]) -> MDP:
+    """The MDP of next states [S, A], among which −1 ends the episode."""
+    states, ends = len(next_states), next_states == -1
+    wrong = ~ends & ((next_states < 0) | (next_states >= states))
+    problem = f"next state {{}} is neither a state from 0 to {states - 1}, nor −1 for the end"
+    refuse_where(wrong, next_states, ("state", "action"), problem)
+    arrivals = np.where(ends, np.arange(states)[:, None], next_states.astype(int))
+    mdp = MDP.from_dense(sparse.eye_array(states, format="csr")[arrivals.ravel()], **arguments)
+    return dataclasses.replace(mdp, terminates=np.asarray(mdp.terminates) | ends[..., None])
 
 
 def _renormalised(mdp: MDP) -> MDP:

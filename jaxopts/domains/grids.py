@@ -36,12 +36,18 @@ class Layout:
         starts: [rows, columns] the cells marked as starts, or None.
         goals: [rows, columns] the cells marked as goals, or None.
         entry_rewards: [rows, columns] what the step into a cell pays if not NaN, or None.
+        bonuses: [rows, columns] what is added to any step that ends in a cell, or None.
+        holes: [rows, columns] the cells that end an episode without being its goal, or None.
+        cuts_corners: whether a diagonal move may pass the corner of a wall.
     """
 
     free: np.ndarray
     starts: np.ndarray | None = None
     goals: np.ndarray | None = None
     entry_rewards: np.ndarray | None = None
+    bonuses: np.ndarray | None = None
+    holes: np.ndarray | None = None
+    cuts_corners: bool = True
 
 
 def open_grid(
@@ -115,7 +121,11 @@ def grid_domain(
     xp: Any = jnp if is_traced(success, step_reward) else np
     directions = _outcome_directions(moves, slip)
     cells = np.argwhere(layout.free)
-    successors = neighbours(layout.free, MOVES[moves])[:, directions]
+    starts, goals, holes = (
+        _marked(marks, layout.free) for marks in (layout.starts, layout.goals, layout.holes)
+    )
+    successors = neighbours(layout.free, MOVES[moves], layout.cuts_corners)[:, directions]
+    successors[holes] = holes[:, None, None]
     intended = directions == np.arange(moves)[:, None]
     chances = xp.where(
         intended, xp.asarray(success), (1 - xp.asarray(success)) / (directions.shape[1] - 1)
@@ -125,16 +135,22 @@ def grid_domain(
         on_entry = layout.entry_rewards[layout.free][successors]
         stays = successors == np.arange(len(cells))[:, None, None]
         rewards = xp.where(stays | np.isnan(on_entry), rewards, on_entry)
-    starts, goals = (_marked(marks, layout.free) for marks in (layout.starts, layout.goals))
-    start = np.bincount(starts, minlength=len(cells)) / len(starts) if len(starts) else None
+    if layout.bonuses is not None and layout.bonuses.any():
+        rewards = rewards + layout.bonuses[layout.free][successors]
+    is_hole = np.isin(np.arange(len(cells)), holes)
+    if len(holes):
+        rewards = xp.where(is_hole[:, None, None], 0, rewards)
+    floor = np.flatnonzero(~is_hole | is_hole.all())
+    first = starts if len(starts) else floor
     dynamics = MDP(
         successors=successors,
         probabilities=xp.broadcast_to(chances, successors.shape),
         rewards=rewards,
-        start=start,
+        terminates=is_hole[successors],
+        start=np.bincount(first, minlength=len(cells)) / len(first),
         discount=DISCOUNT,
     )
-    any_cell = np.delete(np.arange(len(cells)), starts if len(starts) == 1 else [])
+    any_cell = np.setdiff1d(floor, starts if len(starts) == 1 else [])
     return Domain(
         dynamics=dynamics,
         goals=goals if len(goals) else any_cell,
@@ -160,13 +176,17 @@ def _outcome_directions(moves: int, slip: str) -> np.ndarray:
     return np.nonzero(possible)[1].reshape(moves, -1)
 
 
-def neighbours(free: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """[S, directions] where each move leads. A diagonal move checks only the cell it enters."""
+def neighbours(free: np.ndarray, offsets: np.ndarray, cuts_corners: bool = True) -> np.ndarray:
+    """[S, directions] where each move leads."""
     states = np.arange(free.sum(), dtype=np.int32)
     numbers = np.full(np.add(free.shape, 2), -1, np.int32)
     numbers[1:-1, 1:-1][free] = states
     rows, columns = np.nonzero(free)
-    targets = np.stack(
-        [numbers[rows + 1 + down, columns + 1 + right] for down, right in offsets], 1
-    )
-    return np.where(targets < 0, states[:, None], targets)
+    targets = []
+    for down, right in offsets:
+        target = numbers[rows + 1 + down, columns + 1 + right]
+        if not cuts_corners:
+            beside = numbers[rows + 1 + down, columns + 1], numbers[rows + 1, columns + 1 + right]
+            target = np.where(np.minimum(*beside) < 0, -1, target)
+        targets.append(np.where(target < 0, states, target))
+    return np.stack(targets, axis=1)

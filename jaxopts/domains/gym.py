@@ -19,10 +19,11 @@ def gym_domain(name: str) -> Domain:
     spelt = {known.lower(): known for known in gymnasium.registry}.get(name.lower(), name)
     try:
         with warnings.catch_warnings(action="ignore"):
-            env = gymnasium.make(spelt).unwrapped
-        dynamics = MDP.from_gymnasium(env, discount=DISCOUNT)
+            wrapped = gymnasium.make(spelt)
+        dynamics = MDP.from_gymnasium(wrapped, discount=DISCOUNT)
     except (gymnasium.error.Error, ImportError, ValueError) as error:
         raise ValueError(f"gym:{name}: {' '.join(str(error).split())}") from None
+    env = wrapped.unwrapped
     shape = getattr(env, "shape", np.shape(getattr(env, "desc", ())))
     if len(shape) != 2 or shape[0] * shape[1] != dynamics.num_states:
         return Domain(dynamics=dynamics)

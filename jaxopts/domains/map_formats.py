@@ -1,10 +1,10 @@
-"""The six text formats of grid maps: telling them apart, and cutting their lines into cells."""
+"""The text formats of grid maps: telling them apart, and cutting their lines into cells."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-WALL, FREE, START, GOAL, LAVA = range(5)
+WALL, FREE, START, GOAL, LAVA, HOLE = range(6)
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _SAMPLE_CHARACTERS = 2**22
@@ -58,9 +58,13 @@ def number_in(cell: str) -> float | None:
 def guess_format(lines: list[Line]) -> str:
     """The name of the format that a file with at least one line of text is in."""
     texts = [line.text.strip() for line in _filled(lines)]
-    if re.match(r"(type|height|width)\b", texts[0], re.IGNORECASE):
+    if re.match(r"(type\s+\S+|(height|width)\s+\d+)$", texts[0], re.IGNORECASE):
         return "movingai"
     sample = "\n".join(texts)[:_SAMPLE_CHARACTERS].lower()
+    if re.search(r"\bf\b", sample) and set(re.split(r"[\t\n]", sample)) <= _DUNGEON.keys():
+        return "donjon" if "\t" in "".join(line.text for line in lines) else "frozen-lake"
+    if re.search("[fh]", sample) and re.fullmatch(r"[sfhg\s]+", sample):
+        return "frozen-lake"
     if re.fullmatch(r"\d+\s*,\s*\d+", texts[0]) and not re.search(r"\d", "".join(texts[1:2])):
         return "machado"
     below = re.split(r"[\s,;]+", sample.partition("\n")[2] or sample)  # past any header
@@ -143,6 +147,20 @@ def _barl(lines: list[Line]) -> Body:
     return Body(len(lines), (Row(line, line.text.split()) for line in lines))
 
 
+def _letters(lines: list[Line]) -> Body:
+    lines = _filled(lines)
+    return Body(len(lines), (Row(line, "".join(line.text.split())) for line in lines))
+
+
+def _donjon(lines: list[Line]) -> Body:
+    """A line of tabs is a row of walls, and so is the end of a row that an editor has trimmed."""
+    lines = [line for line in lines if line.text.strip(" ")]
+    width = 1 + max(line.text.rstrip(" ").count("\t") for line in lines)
+    cut = ([cell.strip() for cell in line.text.split("\t")] for line in lines)
+    rows = (Row(line, c + [""] * (width - len(c))) for line, c in zip(lines, cut, strict=True))
+    return Body(len(lines), rows)
+
+
 def _machado(lines: list[Line]) -> Body:
     first, *rest = _filled(lines)
     if match := re.fullmatch(r"\s*(\d+)\s*[,; \t]\s*(\d+)\s*", first.text):
@@ -161,6 +179,10 @@ def _movingai(lines: list[Line]) -> Body:
             sizes[key] = int(values[0])
         elif key != "type":
             break
+        elif values != ["octile"]:
+            raise ValueError(
+                f'line {line.number}: only MovingAI maps of the type "octile" are read'
+            )
     raise ValueError(
         f'line {line.number}, column 1: a MovingAI map begins with "type", "height N", "width N" '
         'and "map" lines'
@@ -169,8 +191,13 @@ def _movingai(lines: list[Line]) -> Body:
 
 def _matrix(lines: list[Line]) -> Body:
     lines = _filled(lines)
-    if lines[0].text.lower().startswith("sep=") and len(lines) > 1:
+    while len(lines) > 1 and _is_title(_fields(lines[0].text)):
         del lines[0]
+    labels = [cell.strip('"') for cell in _fields(lines[0].text)]
+    indexed = labels[0] == ""
+    counts = labels[indexed:] == [*map(str, range(len(labels) - indexed))]
+    if counts and len(labels) > 2 and len(lines) > 1:  # as pandas numbers the columns
+        return Body(len(lines) - 1, (Row(line, _fields(line.text)[indexed:]) for line in lines[1:]))
     header, first = None, _fields(lines[0].text.removeprefix("# "))  # as numpy.savetxt marks it
     sizes = [number_in(cell) for cell in first]
     if len(lines) > 1 and len(sizes) == 2 and all(size and size % 1 == 0 for size in sizes):
@@ -178,6 +205,12 @@ def _matrix(lines: list[Line]) -> Body:
         if max(height, width) > 1 or len(_fields(lines[1].text)) != 2:
             header = (lines.pop(0), height, width)
     return Body(len(lines), (Row(line, _fields(line.text)) for line in lines), header)
+
+
+def _is_title(cells: Sequence[str]) -> bool:
+    """Whether a line above a matrix is words, such as a title or the columns' names."""
+    words = [cell for cell in cells if cell and number_in(cell) is None]
+    return len(words) == len(cells) or (2 * len(words) >= len(cells) and len("".join(words)) > 1)
 
 
 def _fields(text: str) -> Sequence[str]:
@@ -190,6 +223,8 @@ def _fields(text: str) -> Sequence[str]:
 
 
 _MARKS = {".": FREE, "s": START, "g": GOAL}
+_DOORS = [f"d{kind}{side}" for kind in ("", "p", "s") for side in "tblr"]
+_DUNGEON = {"": WALL} | dict.fromkeys(["f", *_DOORS, "su", "suu", "sd", "sdd"], FREE)
 
 FORMATS = {
     "plain": Format(_plain, {"#": WALL, " ": FREE} | _MARKS),
@@ -198,4 +233,6 @@ FORMATS = {
     "machado": Format(_machado, {"x": WALL} | _MARKS),
     "movingai": Format(_movingai, dict.fromkeys("@otw", WALL) | dict.fromkeys(".gs", FREE)),
     "matrix": Format(_matrix, {"1": WALL, "0": FREE}, numbers="symbols"),
+    "frozen-lake": Format(_letters, {"f": FREE, "h": HOLE, "s": START, "g": GOAL}),
+    "donjon": Format(_donjon, _DUNGEON),
 }

@@ -36,7 +36,7 @@ def is_named(source: str) -> bool:
 
 def is_map(source: str | Path) -> bool:
     """Whether a file is a map, rather than arrays."""
-    return Path(source).suffix.lower() not in (".npz", ".npy")
+    return Path(source).suffix.lower() not in (".npz", ".mat")
 
 
 def reader_of(source: str | Path) -> Callable[..., Domain]:

@@ -1,6 +1,7 @@
 """Opens the domain and the saved options that a spec names, and pins them by checksum."""
 
 import hashlib
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,8 @@ import numpy as np
 from jaxopts.core.checks import naming
 from jaxopts.core.options import OptionSet, tables
 from jaxopts.domains.domain import Domain
-from jaxopts.domains.maps import parse_map
+from jaxopts.domains.graphs import ParsedGraph
+from jaxopts.domains.maps import ParsedMap, parse_map
 from jaxopts.domains.sources import BUILT_IN, is_map, reader_of
 from jaxopts.sweeps.configs import arguments, identity
 from jaxopts.sweeps.spec import SWEPT_DOMAIN_KEYS, Spec, Table
@@ -56,9 +58,10 @@ class Inputs:
         if self._source in BUILT_IN:
             return self._table
         if isinstance(self._source, Path) and is_map(self._source):
-            parsed = parse_map(self._source, self._table["format"])
+            with warnings.catch_warnings(action="ignore"):  # building the world gave them
+                parsed = parse_map(self._source, self._table["format"])
             self.map_text = parsed.text
-            arrays = [parsed.kinds, np.nan_to_num(parsed.rewards, nan=np.inf)]
+            arrays = _meaning(parsed, self._table["moves"])
         else:
             mdp = world.dynamics
             noise = [] if mdp.reward_noise is None else [mdp.reward_noise]
@@ -72,6 +75,14 @@ class Inputs:
             return table
         options = self.options[table["file"]] = OptionSet.load(self._base / table["file"])
         return table | {"sha256": _checksum([options.menu, *tables(options), options.primitives])}
+
+
+def _meaning(parsed: ParsedMap | ParsedGraph, moves: int) -> list[Any]:
+    if isinstance(parsed, ParsedGraph):
+        return [parsed.edges.indptr, parsed.edges.indices]
+    # Release 0.1 read such maps as other worlds, so its results must not mix with these.
+    mended = not np.isnan(parsed.rewards).all() or (parsed.format, moves) == ("movingai", 8)
+    return [parsed.kinds, np.nan_to_num(parsed.rewards, nan=np.inf), *[[]] * mended]
 
 
 def _checksum(arrays: Iterable[Any]) -> str:
