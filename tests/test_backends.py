@@ -245,7 +245,9 @@ def test_tables_that_a_function_closes_over_are_not_folded():
 
     text = jax.jit(jax.vmap(total)).lower(keys(2)).compile().as_text()
     constants = re.findall(r"\[1147[,\]]\S* constant\(", text)
-    assert "[1147," in text and len(constants) <= sum(leaf.ndim > 0 for leaf in jax.tree.leaves(mdp))
+    assert "[1147," in text and len(constants) <= sum(
+        leaf.ndim > 0 for leaf in jax.tree.leaves(mdp)
+    )
 
 
 def test_agents_of_classes_that_look_alike_each_run_their_own_code():

@@ -1,4 +1,5 @@
 import json
+import os
 import sys
 
 import numpy as np
@@ -129,3 +130,23 @@ def test_a_missing_extra_names_its_install_command(module, command, extra, monke
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(ValueError, match=rf'-m pip install "jaxopts\[{extra}\]"'):
         invoke(command)
+
+
+def test_json_is_strict_even_where_values_overflow():
+    with pytest.warns(UserWarning, match="the values overflow"):
+        line = f"solve office.txt --step-reward={np.finfo(float).min} --json --plot values.png"
+        output = CliRunner().invoke(app, line.split(), catch_exceptions=False).stdout
+    assert None in json.loads(output, parse_constant=pytest.fail)["values"]
+
+
+def test_a_count_may_be_typed_with_an_exponent():
+    assert invoke("discover office.txt --method random --count 1e1 --json")["options"] == 10
+    assert invoke("discover office.txt --method random --set count=1e1 --json")["options"] == 10
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_name_that_is_not_utf_8_on_an_ascii_terminal(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    name = write(os.fsdecode(b"b\xfcro.txt"), OFFICE)
+    for arguments in (["solve", name, "--plot", "values.png"], ["solve", "--help"]):
+        assert (result := cli(*arguments)).returncode == 0, result.stderr

@@ -105,3 +105,8 @@ def test_the_command_line_gives_one_line_and_no_traceback(tmp_path):
     assert_refused(cli("run", "missing.toml", cwd=tmp_path), "missing.toml", "No such file")
     assert_refused(cli("reproduce", "smallworld", cwd=tmp_path), 'did you mean "small-world"')
     assert [path.name for path in tmp_path.iterdir()] == ["s.toml"]
+
+
+def test_lists_that_are_nested_without_end_are_refused(tmp_path):
+    with pytest.raises(ValueError, match="nested too deeply"):
+        read_spec(write(tmp_path / "s.toml", "steps = " + "[" * 3000))

@@ -13,6 +13,7 @@ import xarray as xr
 from support import KEY, cli, write
 
 import jaxopts as jo
+from jaxopts.reports.report import write_report
 from jaxopts.sweeps import compute, dataset, keys, local
 from jaxopts.sweeps.devices import Workforce
 from jaxopts.sweeps.runner import open_sweep, planned
@@ -261,3 +262,22 @@ def test_each_worker_sees_one_of_the_visible_gpus(monkeypatch):
     workforce = Workforce(workers=3, memory=1, gpus=2)
     seen = [local._environment(n, workforce)["CUDA_VISIBLE_DEVICES"] for n in range(3)]
     assert seen == ["5", "2", "5"]
+
+
+def test_the_table_keeps_the_configurations_that_a_later_spec_leaves_out(folder):
+    jo.sweeps.run(SPEC | {"seeds": 5, "agent": {"alpha": 0.5, "epsilon": 0.1}}, folder, workers=1)
+    runs = pd.read_csv(folder / "table.csv").groupby("agent.alpha").runs.agg(list).to_dict()
+    assert runs == {0.1: [12] * 4, 0.5: [15] * 4}
+
+
+def test_totals_that_overflow_are_counted_and_get_no_mean(tmp_path):
+    spec = {"steps": 1e2, "seeds": 2, "domain": {"name": "open-grid", "rows": 2, "cols": 2}}
+    spec["domain"]["goal_reward"] = [1, 1e39]
+    with pytest.raises(ValueError, match=r"goal_reward 1e\+39 is past the range of float32"):
+        jo.sweeps.run(spec, tmp_path)
+    spec["domain"]["goal_reward"] = [1, 1e38]
+    with pytest.warns(UserWarning, match="8 runs is not finite"):
+        jo.sweeps.run(spec, tmp_path, workers=1)
+    table = pd.DataFrame(write_report(tmp_path).rows)
+    assert table.metric.tolist() == ["total_reward", "total_reward", "not_finite"]
+    assert np.isnan(table["mean"][1]) and table["mean"][2] == 1 and table["mean"][0] < 100

@@ -49,6 +49,8 @@ def main() -> None:
     """Runs the command. Bad input ends in one line on the standard error, and the status 1."""
     gc.set_threshold(100_000)  # imports and tracing make many objects, and little garbage
     warnings.formatwarning = _one_line
+    for stream in (sys.stdout, sys.stderr):  # a terminal may lack γ, and a name be no text at all
+        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     sys.unraisablehook = _heed_interrupt
     try:
         if sys.argv[1:] and not {"-h", "--help", "--version"} & set(sys.argv):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from jaxopts.cli.printing import COUNT
 from jaxopts.cli.source import PICTURES, Json, Plot, Source, show, with_source
 
 if TYPE_CHECKING:
@@ -35,9 +36,11 @@ def discover(
     ] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the options.")] = None,
     r: Annotated[float | None, typer.Option("--r", help="The small-world exponent.")] = None,
-    count: Annotated[int | None, typer.Option(help="The most options.")] = None,
+    count: Annotated[int | None, typer.Option(**COUNT, help="The most options.")] = None,
     rule: Annotated[str | None, typer.Option(help="nearer or fewest-steps.")] = None,
-    budget: Annotated[int | None, typer.Option(help="The steps to learn options from.")] = None,
+    budget: Annotated[
+        int | None, typer.Option(**COUNT, help="The steps to learn options from.")
+    ] = None,
     others: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="NAME=VALUE", help="Any other parameter; may be repeated."),
@@ -101,8 +104,10 @@ def _parameter(text: str) -> tuple[str, Any]:
     name, equals, value = (part.strip() for part in text.partition("="))
     if not (name and equals):
         raise ValueError(f'--set must be NAME=VALUE, not "{text}"')
-    with contextlib.suppress(ValueError):
-        return name.replace("-", "_"), json.loads(value.lower())
+    with contextlib.suppress(ValueError, RecursionError):
+        parsed = json.loads(value.lower())
+        is_count = isinstance(parsed, float) and parsed.is_integer() and "e" in value.lower()
+        return name.replace("-", "_"), int(parsed) if is_count and parsed < 2**31 else parsed
     return name.replace("-", "_"), value
 
 

@@ -1,7 +1,9 @@
-"""Tables and the progress bar. Users' text is never read as markup."""
+"""Tables, the progress bar, and counts as people type them. Users' text is never read as markup."""
 
+import contextlib
 import sys
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 import typer
@@ -15,6 +17,17 @@ if TYPE_CHECKING:
     from jaxopts.sweeps.summary import Summary
 
 INTERRUPTED = 130
+
+
+def whole_number(text: str | int) -> int:
+    """A flag's count, which may be typed as 1000000, 1_000_000 or 1e6."""
+    with contextlib.suppress(ValueError):
+        if float(text).is_integer():
+            return int(Decimal(text))
+    raise typer.BadParameter(f"{text!r} is not a whole number")
+
+
+COUNT: dict[str, Any] = {"parser": whole_number, "metavar": "INTEGER"}
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int) -> None:

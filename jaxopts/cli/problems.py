@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from jaxopts.cli.printing import COUNT
 from jaxopts.cli.source import PICTURES, Json, Plot, Source, show, with_source
 
 
@@ -27,7 +28,7 @@ def solve(
         Path | None, typer.Option(metavar="FILE", help="Plan with these saved options too.")
     ] = None,
     tolerance: Annotated[float, typer.Option(help="The residual to stop at.")] = 1e-10,
-    max_iterations: Annotated[int, typer.Option(help="The most sweeps.")] = 100_000,
+    max_iterations: Annotated[int, typer.Option(**COUNT, help="The most sweeps.")] = 100_000,
     as_json: Json = False,
     plot: Plot = None,
 ) -> None:
@@ -70,7 +71,13 @@ def solve(
     }
     show(facts, as_json, values=plan.values.tolist(), policy=plan.policy.tolist())
     if not plan.converged:
-        warnings.warn("not converged; raise --max-iterations or lower --discount", stacklevel=1)
+        advice = "raise --max-iterations or lower --discount"
+        advice = (
+            advice
+            if np.isfinite(plan.values).all()
+            else "the values overflow, so use smaller rewards"
+        )
+        warnings.warn(f"not converged; {advice}", stacklevel=1)
     if plot is not None:
         from jaxopts.reports import maps, style
 

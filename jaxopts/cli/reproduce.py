@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from jaxopts.cli.printing import carry_out, print_table
+from jaxopts.cli.printing import COUNT, carry_out, print_table
 
 _STUDIES = (
     "small-world",
@@ -30,11 +30,13 @@ def reproduce(
     seed: Annotated[int, typer.Option(help="The root of all randomness.")] = 0,
     tasks: Annotated[
         int | None,
-        typer.Option(help="small-world: draw this many goals.", show_default="every goal"),
+        typer.Option(**COUNT, help="small-world: draw this many goals.", show_default="every goal"),
     ] = None,
     agents: Annotated[
         int | None,
-        typer.Option(help="small-world: runs of each task.", show_default="400 for each cell"),
+        typer.Option(
+            **COUNT, help="small-world: runs of each task.", show_default="400 for each cell"
+        ),
     ] = None,
     method: Annotated[
         list[str] | None,

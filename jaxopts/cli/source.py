@@ -6,6 +6,7 @@ import inspect
 import json
 import math
 import re
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -23,8 +24,8 @@ Plot = Annotated[
 ]
 
 _FLAGS = {
-    "format": (str, "A map's format: plain, barl, simple-rl, machado, movingai or matrix."),
-    "layout": (str, "An .npz file's layout: sas or ass."),
+    "format": (str, "A map's or a graph's format, such as plain, barl, matrix or edges."),
+    "layout": (str, "The layout of a file's arrays: sas, ass or ssa."),
     "rows": (int, "The open grid's height."),
     "cols": (int, "The open grid's width."),
     "per_side": (int, "The rooms along each side of the domain rooms."),
@@ -70,7 +71,8 @@ class Source:
 
         if is_named(self.name) or not is_map(self.name):
             return None
-        return parse_map(Path(self.name), self.parameters.get("format", "auto"))
+        with warnings.catch_warnings(action="ignore"):  # `world` gives them
+            return parse_map(Path(self.name), self.parameters.get("format", "auto"))
 
     def state(self, text: str) -> int:
         """The state that a --goal names: a cell, or a state's number."""
@@ -83,7 +85,12 @@ class Source:
             return world.state_at(row, col)
         except ValueError as error:
             place = self.name
-            if self.map and 0 <= row < len(self.map.rows) and 0 <= col < self.map.kinds.shape[1]:
+            if (
+                self.map
+                and world.shape
+                and 0 <= row < len(self.map.rows)
+                and 0 <= col < self.map.kinds.shape[1]
+            ):
                 place += f", {self.map.rows[row].place(col)}"
             raise ValueError(f"{place}: --goal: {error}") from None
 
@@ -116,7 +123,9 @@ def with_source(command: Callable[..., None]) -> Callable[..., None]:
         with jax.enable_x64(True):
             command(Source(source, given), **arguments)
 
-    argument = typer.Argument(help="A built-in domain, a map file, an .npz file, or gym:ID.")
+    argument = typer.Argument(
+        help="A built-in domain, a map, a graph, an .npz or .mat file, or gym:ID."
+    )
     first, *own = inspect.signature(command).parameters.values()
     flags = [
         inspect.Parameter(
@@ -136,13 +145,15 @@ def with_source(command: Callable[..., None]) -> Callable[..., None]:
 def show(facts: dict[str, Any], as_json: bool, **json_only: Any) -> None:
     """Prints facts for a reader, or as strict JSON, in which an infinite number is null."""
     if as_json:
-        finite = {
-            name: None if isinstance(value, float) and not math.isfinite(value) else value
-            for name, value in facts.items()
-        }
-        print(json.dumps(finite | json_only))
+        print(json.dumps({name: _finite(value) for name, value in (facts | json_only).items()}))
     else:
         print_facts({k.replace("_", " "): _readable(v) for k, v in facts.items() if v is not None})
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, list):
+        return [*map(_finite, value)]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _readable(value: Any) -> str:

@@ -89,9 +89,12 @@ def _print_scores(summary: "Summary") -> None:
     print()
     if len(rows) > _MAX_ROWS:
         print(f"These are the first {_MAX_ROWS} of {len(rows):,} configurations.")
-    if stranded := len(summary.rows) - len(rows):
-        print(
-            f"In {stranded:,} of the configurations, runs were stranded in a state with no choice."
-        )
+    troubles = {
+        "stranded": "were stranded in a state with no choice",
+        "not_finite": "have a total that is not finite, so there is no mean",
+    }
+    for metric, trouble in troubles.items():
+        if flagged := [row for row in summary.rows if row["metric"] == metric]:
+            print(f"In {len(flagged):,} of the configurations, runs {trouble}.")
     if not summary.complete:
         print(f"{summary.runs.sum():,} of {summary.contents.file.size:,} runs are done.")

@@ -113,7 +113,8 @@ def _plain(value: Any) -> str:
 
 def _ranked(summary: Summary) -> list[int]:
     """The configurations with runs, from the best down."""
-    return sorted(np.flatnonzero(summary.runs).tolist(), key=lambda n: -summary.scores[n].mean)
+    means = np.nan_to_num([score.mean for score in summary.scores], nan=-np.inf)
+    return sorted(np.flatnonzero(summary.runs).tolist(), key=lambda n: -means[n])
 
 
 def _family_bests(summary: Summary) -> list[int]:

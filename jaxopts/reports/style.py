@@ -10,6 +10,7 @@ from typing import Any
 import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from jaxopts.core.files import write_atomically
@@ -75,6 +76,8 @@ def number(value: Any) -> str:
 
 def save(figure: Figure, *paths: Path) -> None:
     """Saves a figure in the format of each path's suffix."""
+    for text in figure.findobj(Text):  # a file's name need not be valid Unicode, but a label must
+        text.set_text(text.get_text().encode(errors="replace").decode())
     for path in paths:
         content = io.BytesIO()
         with warnings.catch_warnings():

@@ -196,7 +196,13 @@ def _summarise(sweep: Sweep) -> Summary:
     if whole.experiment.to_json != sweep.experiment.to_json:  # the folder holds more
         summary = Summary(store.scan(sweep.folder, sweep.experiment))
     if summary.complete:
-        write_csv(sweep.folder / store.TABLE, (whole if whole.complete else summary).rows)
+        write_csv(sweep.folder / store.TABLE, whole.rows)
+    if overflowed := int(summary.overflowed.sum()):
+        warnings.warn(
+            f"the total reward of {overflowed:,} runs is not finite, so their configurations "
+            "have no mean; sweeps compute in float32, so use smaller rewards",
+            stacklevel=1,
+        )
     for name in ("jaxopts", "jax", "machine", "device", "backend"):
         if len(found := {v[name] for v in whole.contents.versions if name in v}) > 1:
             mix = " and ".join(sorted(found))

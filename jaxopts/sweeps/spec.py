@@ -3,6 +3,7 @@
 Resolving opens no file and imports nothing, so a stored spec goes through it again on loading.
 """
 
+import contextlib
 import difflib
 import re
 import reprlib
@@ -60,7 +61,10 @@ def read_spec(path: Path) -> Spec:
     """Reads a TOML file."""
     text = read_text(path, _MAX_SPEC_BYTES)
     with naming(path):
-        return resolve(tomllib.loads(text))
+        try:
+            return resolve(tomllib.loads(text))
+        except RecursionError:
+            raise ValueError("its lists or tables are nested too deeply") from None
 
 
 def resolve(table: Mapping[str, Any]) -> Spec:
@@ -205,11 +209,20 @@ def _convert(what: str, value: Any, kind: Any) -> Any:
     try:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
+        with contextlib.suppress(msgspec.ValidationError):
+            return msgspec.convert(_whole(value), kind)
         problem = re.split(r", got | - at ", str(error))[0].replace("Expected", "must be")
         problem = re.sub(r" \| (array|null)|(?<=int) \| str", "", problem)
         for term, words in _PLAIN_WORDS.items():
             problem = problem.replace(term, words)
         raise ValueError(f"{what} {problem}, not {reprlib.repr(value)}") from None
+
+
+def _whole(value: Any) -> Any:
+    """Integers in place of floats that are whole, since TOML's 1e6 is a float."""
+    if isinstance(value, list):
+        return [*map(_whole, value)]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _tables(value: Any, place: str) -> list[Table]:

@@ -27,6 +27,7 @@ class Summary:
         self.runs = (contents.file >= 0).sum(axis=(1, 2))
         self.complete = bool(self.runs.sum() == contents.file.size)
         self.totals = contents.read("total_reward", (slice(None),) * 3)
+        self.overflowed = (contents.file >= 0) & ~np.isfinite(self.totals)
 
     @functools.cached_property
     def goals(self) -> np.ndarray:
@@ -36,8 +37,8 @@ class Summary:
 
     @functools.cached_property
     def scores(self) -> list[Estimate]:
-        """Each configuration's total reward."""
-        return [self._estimate(totals, number) for number, totals in enumerate(self.totals)]
+        """Each configuration's total reward, which is NaN if that of any run is not finite."""
+        return [self._total(totals, number) for number, totals in enumerate(self.totals)]
 
     def find(self, options: str, **parameters: Any) -> int:
         """The first configuration with that label of its options, and those unqualified values."""
@@ -49,26 +50,30 @@ class Summary:
 
     def difference(self, first: int, second: int) -> tuple[Estimate, int]:
         """One configuration's total reward less another's, and the number of pairs of runs."""
-        gaps = self.totals[first].astype(np.float64) - self.totals[second]
-        return self._estimate(gaps, first, second), int(np.count_nonzero(~np.isnan(gaps)))
+        with np.errstate(invalid="ignore"):
+            gaps = self.totals[first].astype(np.float64) - self.totals[second]
+        pairs = (self.contents.file[[first, second]] >= 0).all(axis=0)
+        return self._total(gaps, first, second), int(pairs.sum())
 
     def curve(self, number: int) -> Estimate:
         """[points] a configuration's learning curve."""
         runs = (slice(number, number + 1), slice(None), slice(None))
         width = max(1, _BLOCK_VALUES // self.totals[number].size)
         blocks = [
-            self._estimate(self.contents.read("curve", runs, slice(at, at + width))[0], number)
+            self._total(self.contents.read("curve", runs, slice(at, at + width))[0], number)
             for at in range(0, self.experiment.spec.points, width)
         ]
         return Estimate(*(np.concatenate(field) for field in zip(*blocks, strict=True)))
 
     @functools.cached_property
     def rows(self) -> list[Row]:
-        """The rows of `table.csv`: total rewards, then the share of stranded runs where any are."""
+        """The rows of `table.csv`: total rewards, then the shares of runs that went wrong."""
         rows = [self._row(n, "total_reward", score) for n, score in enumerate(self.scores)]
         stranded = self.contents.read("stranded", (slice(None),) * 3)
-        for number in np.flatnonzero((stranded == 1).any(axis=(1, 2))).tolist():
-            rows.append(self._row(number, "stranded", self._estimate(stranded[number], number)))
+        overflowed = np.where(np.isnan(stranded), np.float32(np.nan), self.overflowed)
+        for metric, flags in (("stranded", stranded), ("not_finite", overflowed)):
+            for number in np.flatnonzero((flags == 1).any(axis=(1, 2))).tolist():
+                rows.append(self._row(number, metric, self._estimate(flags[number], number)))
         return rows
 
     def _row(self, number: int, metric: str, value: Estimate) -> Row:
@@ -80,6 +85,11 @@ class Summary:
             | {"metric": metric, "runs": int(self.runs[number])}
             | interval(value)
         )
+
+    def _total(self, values: np.ndarray, *numbers: int) -> Estimate:
+        """An estimate of rewards. The runs that didn't overflow are no fair sample of all."""
+        spoilt = self.overflowed[[*numbers]].any()
+        return self._estimate(np.full_like(values, np.nan) if spoilt else values, *numbers)
 
     def _estimate(self, values: np.ndarray, *numbers: int) -> Estimate:
         experiment = self.experiment
