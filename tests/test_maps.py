@@ -141,6 +141,7 @@ GRAPH = nx.lollipop_graph(4, 3)
 GRAPH_FILES = {
     "networkx": ("\n".join(nx.generate_edgelist(GRAPH)), "auto"),
     "comments": ("# edges\n" + "\r\n".join(f"{a + 1}\t{b + 1}" for a, b in GRAPH.edges), "auto"),
+    "titles": ("My graph\nsep=;\nu;v\n" + "\n".join(f"{a};{b}" for a, b in GRAPH.edges), "auto"),
     "names": ("Source,Target\n" + "\n".join(f"n{a},n{b}" for a, b in GRAPH.edges), "auto"),
     "graphml": ("\n".join(nx.generate_graphml(GRAPH)), "auto"),
     "adjacency": (nx.to_pandas_adjacency(GRAPH).to_csv(), "adjacency"),

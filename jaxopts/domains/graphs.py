@@ -1,6 +1,7 @@
 """Graphs as worlds: reads edge lists, adjacency matrices and GraphML, and walks along the edges."""
 
 import dataclasses
+import itertools
 import re
 import warnings
 from typing import Any
@@ -55,20 +56,13 @@ def listed_edges(lines: list[Line], directed: bool, named: bool) -> sparse.csr_a
         if not _is_edge(fields):
             raise ValueError(f"line {line.number}: an edge is two nodes, and perhaps a weight")
     pairs = [fields[:2] for _, fields in records]
-    nodes = {name for pair in pairs[1:] for name in pair}
-    numbered = bool(nodes) and all(map(str.isdecimal, nodes))
-    if pairs and (
-        _HEADINGS.fullmatch(" ".join(pairs[0]).lower())
-        or (numbered and not any(map(str.isdecimal, pairs[0])))
-    ):
-        del pairs[0], records[0]
-    elif (
+    counts = [str(len({name for pair in pairs[1:] for name in pair})), str(len(pairs) - 1)]
+    top = next((line for line in lines if line.text.strip()), None)
+    if (
         not named
-        and pairs[1:]
-        and (
-            records[0][0].text.strip() == "0,1"
-            or pairs[0] == [str(len(nodes)), str(len(pairs) - 1)]
-        )
+        and pairs
+        and records[0][0] is top
+        and (top.text.strip() == "0,1" or pairs[0] == counts)
     ):
         warnings.warn(
             f"line {records[0][0].number} is read as an edge, though it may be a header that "
@@ -119,15 +113,27 @@ def graph_domain(
 
 
 def _records(lines: list[Line]) -> list[tuple[Line, list[str]]]:
-    """The fields of the lines that are no comments, without the dictionary that networkx adds."""
-    records = []
-    for line in lines:
-        text = re.sub(r"\{.*?('weight': ([^,}]+).*)?\}\s*$", r"\2", line.text).strip()
-        text = text.replace('"', "").rstrip(",; \t")
-        if text and text[0] not in "#%":
-            separator = next((each for each in ";\t," if each in text), None)
-            records.append((line, [*map(_plain, text.split(separator))]))
-    return records
+    """The fields of the lines that are no comments, titles or headings."""
+    texts = {}
+    for line in lines:  # networkx adds a dictionary, of which only the weight counts
+        text = re.sub(r"\{.*?('weight': ([^,}]+).*)?\}\s*$", r"\2", line.text)
+        text = text.replace('"', "").strip().rstrip(",; \t")
+        if text and not re.match(r"%|#(?![A-Z/0]+[!?]|N/A)", text):  # as a spreadsheet's #REF!
+            texts[line] = text
+    last = next(reversed(texts.values()), "")
+    separator = next((each for each in ";\t," if each in last), None)
+    records = [(line, [*map(_plain, text.split(separator))]) for line, text in texts.items()]
+    numbered = all(name.isdecimal() for _, fields in records[-2:] for name in fields[:2])
+
+    def is_title(fields: list[str]) -> bool:
+        if numbered:
+            words = re.search(r"(?![sg])[^\W\d]", "".join(fields).lower())  # a map's row has none
+            return bool(words) and not any(name.isdecimal() for name in fields[:2])
+        return (bool(separator) and len(fields) == 1) or bool(
+            _HEADINGS.fullmatch(" ".join(fields[:2]).lower())
+        )
+
+    return list(itertools.dropwhile(lambda record: is_title(record[1]), records))
 
 
 def _plain(field: str) -> str:
