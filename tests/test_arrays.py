@@ -182,9 +182,11 @@ def test_next_states_beside_arrays_that_are_not_used(tmp_path):
 )
 def test_matlab_files_in_mdptoolboxs_forms(tmp_path, form, states):
     p, r = RNG.dirichlet(np.ones(states), (states, 2)), PAIR_R[:states]
-    savemat(tmp_path / "m.mat", {"P": form(p), "R": r, "discount": 0.5})
-    values = jo.solve(jo.domains.read_npz(tmp_path / "m.mat").task()).values
-    np.testing.assert_allclose(values, DiscreteDP(r, p, 0.5).solve().v, atol=1e-5)
+    by_transition = r[..., None].repeat(states, axis=2)
+    for rewards in (r, by_transition.swapaxes(1, 2), boxed(by_transition)):
+        savemat(tmp_path / "m.mat", {"P": form(p), "R": rewards, "discount": 0.5})
+        values = jo.solve(jo.domains.read_npz(tmp_path / "m.mat").task()).values
+        np.testing.assert_allclose(values, DiscreteDP(r, p, 0.5).solve().v, atol=1e-5)
 
 
 @pytest.mark.parametrize("penalty", [-np.inf, np.finfo(float).min])

@@ -111,7 +111,7 @@ def test_frozen_lakes_rows_give_gymnasiums_values(tmp_path):
 
 @pytest.mark.parametrize("trimmed", [False, True])
 def test_a_dungeon_of_tabs_has_walls_where_its_cells_are_empty(tmp_path, trimmed):
-    text = "\t\t\t\t\n\tF\tDL\tF\t\n\tF\t\tSU\t\n\t\t\t\t\n"
+    text = "\t\t\t\t\n\tS\tDL\tG\t\n\tF\t\tSU\t\n\t\t\t\t\n"
     world = read(tmp_path, text.replace("SU\t", "SU") if trimmed else text)
     assert world.cells.tolist() == CELLS and world.shape == (4, 5)
 
@@ -122,9 +122,10 @@ def test_a_title_above_a_matrix_is_skipped(tmp_path, title):
 
 
 @pytest.mark.parametrize("index", [False, True])
-def test_a_matrix_as_pandas_saves_it(tmp_path, index):
-    table = pd.DataFrame([row.split() for row in UNMARKED["matrix"].splitlines()])
-    assert read(tmp_path, table.to_csv(index=index)).cells.tolist() == CELLS
+@pytest.mark.parametrize(("separator", "names"), [(",", None), ("\t", None), (";", [*"abcde"])])
+def test_a_matrix_as_pandas_saves_it(tmp_path, index, separator, names):
+    table = pd.DataFrame([row.split() for row in UNMARKED["matrix"].splitlines()], columns=names)
+    assert read(tmp_path, table.to_csv(index=index, sep=separator)).cells.tolist() == CELLS
 
 
 @pytest.mark.parametrize(
@@ -140,8 +141,9 @@ def test_a_matrix_with_two_meanings_needs_its_format(tmp_path, text, doubt, stat
 GRAPH = nx.lollipop_graph(4, 3)
 GRAPH_FILES = {
     "networkx": ("\n".join(nx.generate_edgelist(GRAPH)), "auto"),
-    "comments": ("# edges\n" + "\r\n".join(f"{a + 1}\t{b + 1}" for a, b in GRAPH.edges), "auto"),
+    "comments": ("# edges\n" + "\r\n".join(f"{a}\t{b} # door" for a, b in GRAPH.edges), "auto"),
     "titles": ("My graph\nsep=;\nu;v\n" + "\n".join(f"{a};{b}" for a, b in GRAPH.edges), "auto"),
+    "pandas": (nx.to_pandas_edgelist(GRAPH).assign(kind="door").to_csv(), "auto"),
     "names": ("Source,Target\n" + "\n".join(f"n{a},n{b}" for a, b in GRAPH.edges), "auto"),
     "graphml": ("\n".join(nx.generate_graphml(GRAPH)), "auto"),
     "adjacency": (nx.to_pandas_adjacency(GRAPH).to_csv(), "adjacency"),
@@ -159,6 +161,8 @@ def test_a_graph_has_networkxs_distances(tmp_path, name):
 def test_directed_edges_lead_one_way_and_weights_are_not_dropped_in_silence(tmp_path):
     with pytest.warns(UserWarning, match="weights are ignored"):
         world = read(tmp_path, "a b 2\nb c 5\n", format="directed-edges")
+    with pytest.warns(UserWarning, match="node 3 is state 2"):
+        read(tmp_path, "1 2\n2 3\n")
     assert world.dynamics.successors[:, 0, 0].tolist() == [1, 2, 2]
 
 
@@ -233,6 +237,8 @@ def test_the_format_can_be_named_where_it_cannot_be_told(tmp_path):
         ("\n\n", "line 1, column 1: the file is empty"),
         ("3,2\nX.\n..", "line 1, column 1: the header says 3 rows but 2 follow"),
         ("2,3\nX.\n..", "line 2, column 3: row has 2 cells but the header says 3"),
+        ("S,0,G\n0,1,0\n0,0,0\n1,1,0", "line 1, column 1: unknown character 'S'"),
+        ("0O10\n0110\n0000", "line 1, column 1: unknown cell '0O10'"),
         ("type hex\nheight 1\nwidth 1\nmap\n.", 'line 1: only .* of the type "octile"'),
         ("The office\n####\n#..#\n####", "line 1, column 1: .* if this line is a title"),
         ("type octile\nheight 1\n..", "line 3, column 1: a MovingAI map begins with"),

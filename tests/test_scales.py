@@ -82,8 +82,17 @@ def test_an_undiscounted_policy_arrives_where_waiting_is_free(form, success):
     options = jo.discovery.subgoals(KEY, world, [0]) if form != "mdp" else None
     problem = world.task(23, 1.0), options
     problem = (jo.option_model(*problem), None) if form == "model" else problem
-    values = jo.evaluate(problem[0], jo.solve(*problem).policy, problem[1]).values
-    np.testing.assert_allclose(values[:-1], 1, atol=1e-3)
+    plan = jo.solve(*problem)
+    values = jo.evaluate(problem[0], plan.policy, problem[1]).values
+    np.testing.assert_allclose([values[:-1], plan.values[:-1]], 1, atol=1e-3)
+    assert plan.converged
+
+
+def test_chances_that_are_rounded_up_do_not_make_a_free_loop_pay():
+    moves = np.full((6, 2, 6), 0.166667)
+    mdp = jo.MDP.from_dense(moves, [[0, 1]] * 6, 1.0)
+    plan = jo.solve(dataclasses.replace(mdp, terminates=np.asarray(mdp.rewards) > 0))
+    assert plan.converged and abs(plan.values - 1).max() < 1e-3
 
 
 @given(st.integers(0, 10_000))

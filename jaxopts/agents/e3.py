@@ -26,7 +26,7 @@ class E3:
 
     Attributes:
         c: a state is known once each of its choices has this many samples.
-        tolerance: the share of a value by which a plan may be off.
+        tolerance: the change in a full backup at which planning stops, as a share of each value.
     """
 
     c: Any = 70

@@ -28,7 +28,7 @@ class RMax:
         refresh: whether to plan again, with all samples so far, whenever a known pair's count
             doubles. If not, an estimate is frozen at c samples. Static.
         max_reward: R_max, or None for the task's largest mean reward.
-        tolerance: the share of a value by which a plan may be off.
+        tolerance: the change in a full backup at which planning stops, as a share of each value.
     """
 
     c: Any = 10

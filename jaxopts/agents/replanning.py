@@ -25,8 +25,9 @@ def planned_values(
     """Q [S, M] for the estimates of the `known` pairs; the others are worth `unknown_value`.
 
     It is modified policy iteration from the table `start`, since a sweep under one policy reads
-    only 1/M of the model. It stops when each state's value is within the `tolerance`, as a share
-    of the terms that make it up, or when only rounding changes it.
+    only 1/M of the model. It stops when a full backup changes no state's value by more than
+    rounding, or than the share `tolerance` of the terms that make it up. Past γ = 0.9 that share
+    shrinks with 1 − γ, since the error that a change leaves grows.
     """
     shares = jnp.where(known, 1 / jnp.maximum(tally.counts, 1).astype(start.dtype), 0)
     reward = jnp.where(known, shares * tally._sums[..., 0] if rewards else 0, unknown_value)
@@ -35,7 +36,8 @@ def planned_values(
     reward, model = reward.T, _Model.of(tally, shares)
     turns = _DENSE_SWEEPS if tally._successors is None else _SPARSE_SWEEPS
 
-    share = jnp.maximum(tolerance * (1 - tally._discount), 4 * jnp.finfo(reward.dtype).eps)
+    share = tolerance * jnp.minimum(1, 10 * (1 - tally._discount))
+    share = jnp.maximum(share, 4 * jnp.finfo(reward.dtype).eps)
 
     def improve(carry: tuple) -> tuple:
         q, _, sweeps = carry

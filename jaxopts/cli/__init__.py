@@ -4,6 +4,7 @@ Each command imports its own libraries, so that `--help` needs none.
 """
 
 import gc
+import io
 import os
 import signal
 import sys
@@ -50,7 +51,8 @@ def main() -> None:
     gc.set_threshold(100_000)  # imports and tracing make many objects, and little garbage
     warnings.formatwarning = _one_line
     for stream in (sys.stdout, sys.stderr):  # a terminal may lack γ, and a name be no text at all
-        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
     sys.unraisablehook = _heed_interrupt
     try:
         if sys.argv[1:] and not {"-h", "--help", "--version"} & set(sys.argv):

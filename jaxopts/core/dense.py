@@ -53,7 +53,7 @@ def outcomes_from_dense(
         check_shape("terminal", terminal, (states,), "[S]")
         ends = xp.asarray(as_flags("terminal", terminal, ["state"]))
     if xp is np and paid_on == "exit" and _shape(rewards) not in ((), given):
-        _warn_of_unpaid(np.where((usable & ends[:, None])[..., None], paid, 0))
+        _warn_of_unpaid(np.where(usable, paid[..., 0], np.nan), ends)
     usable = usable & ~ends[:, None]
     if xp is np:
         entered = np.isin(np.arange(states), successors[usable[..., None] & (probabilities != 0)])
@@ -90,8 +90,12 @@ def by_pair(
     return matrix[rows.clip(0).ravel()], _numbers(rewards)[rows.clip(0)], rows >= 0
 
 
-def _warn_of_unpaid(rewards: np.ndarray) -> None:
-    if len(states := np.flatnonzero((rewards != 0).any(axis=(1, 2)))):
+def _warn_of_unpaid(rewards: np.ndarray, terminal: np.ndarray) -> None:
+    """Looks for a terminal state's reward [S, A] that is more than the cost of every step."""
+    others = rewards[~terminal][~np.isnan(rewards[~terminal])]
+    usual = others[0] if len(set(others.tolist())) == 1 else 0
+    special = ~(np.isnan(rewards) | (rewards == 0) | (rewards == min(usual, 0)))
+    if len(states := np.flatnonzero(terminal & special.any(axis=1))):
         warnings.warn(
             f"state {states[0]} is terminal, so its reward is never paid: rewards are paid on "
             'leaving a state; to pay rewards [S] on entering one, give rewards_on="entry"',

@@ -1,10 +1,11 @@
 """Reads the transition table of a Gymnasium environment. It needs no import of Gymnasium."""
 
-import operator
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+
+from jaxopts.core.checks import refuse_where
 
 
 def outcomes_from_gymnasium(env: Any) -> dict[str, Any]:
@@ -27,9 +28,7 @@ def outcomes_from_gymnasium(env: Any) -> dict[str, Any]:
         raise ValueError("Taxi's table P leaves out its fickle passenger, so it would be wrong")
     try:
         rows = {
-            (operator.index(s), operator.index(a)): np.array(
-                [outcome[:4] for outcome in row], float
-            ).reshape(len(row), 4)
+            (int(s), int(a)): np.array([outcome[:4] for outcome in row], float).reshape(len(row), 4)
             for s, actions in _items(given)
             for a, row in _items(actions)
             if len(row)
@@ -48,13 +47,17 @@ def outcomes_from_gymnasium(env: Any) -> dict[str, Any]:
     available = np.zeros(table.shape[:2], bool)
     for pair, row in rows.items():
         table[pair][: len(row)], available[pair] = row, True
+    refuse_where(table[..., 1] % 1 != 0, table[..., 1], ("state", "action"), "{} is not a state")
+    start = outermost("initial_state_distrib")
+    if given is not getattr(layers[-1], "P", given) and np.shape(start) != (states,):
+        start = None  # it belongs to the wrapped environment's table
     return {
         "probabilities": table[..., 0],
         "successors": table[..., 1].astype(int),
         "rewards": table[..., 2],
         "terminates": table[..., 3] != 0,
         "available": available,
-        "start": outermost("initial_state_distrib"),
+        "start": start,
     }
 
 

@@ -62,6 +62,10 @@ def read_npz(path: str | os.PathLike[str], layout: str = "auto") -> Domain:
 
 def _meanings(names: list[str]) -> dict[str, str]:
     """The argument that each array stands for. One that stands for none is left out."""
+    if {"format", "data", "shape"} <= set(names):
+        raise ValueError(
+            "it holds one sparse matrix; save transitions and rewards with numpy.savez"
+        )
     found = {name: _ALIASES.get(name.lower(), name.lower()) for name in names}
     spare = {short: long for short, long in _QUANTECON.items() if long not in found.values()}
     found = {name: spare.get(meaning, meaning) for name, meaning in found.items()}
@@ -70,13 +74,13 @@ def _meanings(names: list[str]) -> dict[str, str]:
     for meaning in found.values():
         if meaning not in known and difflib.get_close_matches(meaning, lacking, cutoff=0.8):
             raise unknown("array", meaning, lacking)
-    found = {name: meaning for name, meaning in found.items() if meaning in known}
-    if len(set(found.values())) < len(found):
-        raise ValueError(f"two of the arrays {', '.join(found)} have the same meaning")
+    # Of two names with one meaning, the usual one counts: T may well be a horizon, and p a chance.
+    usual = sorted(found, key=lambda name: (name.lower() == found[name], name in ("P", "R")))
+    chosen = {found[name]: name for name in usual if found[name] in known}
     for meaning in ("transitions" if known is _DENSE else "probabilities", "rewards"):
         if meaning in lacking:
             raise ValueError(f'the array "{meaning}" is missing; the file has {", ".join(names)}')
-    return found
+    return {name: meaning for meaning, name in chosen.items()}
 
 
 def _read_matlab(path: Path, choose: Callable[[list[str]], list[str]]) -> dict[str, Any]:
@@ -107,6 +111,11 @@ def _as_mdptoolbox(arrays: dict[str, Any]) -> dict[str, Any]:
             arrays[name] = array.ravel()
     shape = np.shape(arrays.get("transitions", 0))
     layout = {1: "ass", 3: "ssa" if shape[:1] == shape[1:2] else "auto"}.get(len(shape), "auto")
+    rewards = arrays["rewards"]
+    if layout == "ass" and rewards.ndim == 3:
+        arrays["rewards"] = rewards.transpose(2, 0, 1)
+    elif layout == "ssa" and rewards.dtype == object:
+        arrays["rewards"] = np.dstack([sparse.csr_array(each).toarray() for each in rewards])
     return {"layout": layout} | arrays
 
 
@@ -114,25 +123,37 @@ def _mdp(arrays: dict[str, Any], layout: str) -> MDP:
     words = {name: np.ravel(arrays.pop(name)).astype(str)[0] for name in _WORDS if name in arrays}
     words |= {} if plain_name(layout) == "auto" else {"layout": layout}
     words = {name: plain_name(word) for name, word in words.items() if plain_name(word) != "auto"}
+    for name, array in arrays.items():
+        if array.dtype.kind == "V":
+            raise ValueError(f"{name} must be an array of numbers, not a struct")
     # By way of text, so that float32's 0.9 is 0.9.
     arrays["discount"] = np.squeeze(arrays.get("discount", DISCOUNT)).astype(str).astype(float)
     narrow = [name for name, x in arrays.items() if x.dtype.kind == "f" and x.dtype.itemsize < 8]
     arrays |= {name: arrays[name].astype(float) for name in narrow}
     if "successors" in arrays:
         mdp = MDP(**arrays)
-    elif "s_indices" not in arrays and _lists_next_states(arrays["transitions"]):
+    elif "s_indices" not in arrays and _lists_next_states(arrays["transitions"], arrays["rewards"]):
         mdp = _deterministic(arrays.pop("transitions"), arrays | words | {"layout": "sas"})
     else:
         mdp = MDP.from_dense(**arrays, **words)
     return _renormalised(mdp) if {"transitions", "probabilities"} & set(narrow) else mdp
 
 
-def _lists_next_states(table: Any) -> bool:
+def _lists_next_states(table: Any, rewards: Any) -> bool:
     """Whether a table is [S, A] states, and not a matrix [S·A, S] of chances that are 0 or 1."""
-    if sparse.issparse(table) or table.ndim != 2 or table.dtype.kind not in "iu" or not table.size:
+    if sparse.issparse(table) or table.ndim != 2 or table.dtype.kind not in "iuf" or not table.size:
         return False
-    chances = table.min() >= 0 and table.sum(axis=1).max() == 1
-    return not (chances and len(table) % table.shape[1] == 0)
+    if table.dtype.kind == "f":  # with no 0 or −1 among them, they may well count from 1
+        return bool((table % 1 == 0).all() and table.min() <= 0 and np.ptp(table) > 1)
+    if table.min() < 0 or table.sum(axis=1).max() != 1 or len(table) % table.shape[1]:
+        return True
+    if rewards.shape == table.shape:
+        warnings.warn(
+            "transitions are read as chances, but may be next states [S, A]; to give those, "
+            "save successors and probabilities of the shape [S, A, 1]",
+            stacklevel=4,
+        )
+    return False
 
 
 def _deterministic(next_states: np.ndarray, arguments: dict[str, Any]) -> MDP:

@@ -7,12 +7,16 @@ _ARRAYS = "save its transitions and rewards with numpy.savez"
 _GRAPH = "save it as GraphML or as an edge list"
 
 _SIGNS = {
+    rb"<graphml\b": ("GraphML", "its name must not end in .npz or .mat"),
     rb"\A\x93NUMPY": ("one NumPy array (.npy)", _ARRAYS),
     rb"\AMATLAB 7\.3": ("a MATLAB file of version 7.3", "save it again with -v7"),
     rb"\AMATLAB 5": ("a MATLAB file", "its name must end in .mat"),
     rb"\A\x89HDF": ("an HDF5 or NetCDF file", _ARRAYS),
     rb"\A\x80[\x02-\x05]": ("a pickle", _ARRAYS),
-    rb"\A(\x89PNG|\xff\xd8\xff|GIF8[79]a|P[1-6]\s)": ("an image", "save its cells as 0s and 1s"),
+    rb"\A(\x89PNG|\xff\xd8\xff|GIF8[79]a|P[1-6]\s+(#.*\s+)*\d+\s+\d+\s)": (
+        "an image",
+        "save its cells as 0s and 1s",
+    ),
     rb"\A%PDF": ("a PDF document", "give a map or arrays"),
     rb"\A(\x1f\x8b|BZh\d1AY|\xfd7zXZ)": ("a compressed file", "unpack it first"),
     rb"(?s)\A(PK\x03\x04.*(xl/work|Content_Types|opendocument)|\xd0\xcf\x11\xe0)": (

@@ -22,7 +22,9 @@ FORMATS = ("edges", "directed-edges", "adjacency", "graphml")
 SUFFIXES = {".edges": "edges", ".edgelist": "edges", ".graphml": "graphml"}
 MAX_PAIRS = 2**24
 
-_HEADINGS = re.compile(r"(source|from|src|tail|node_?1) (target|to|dst|dest|head|node_?2)")
+_HEADINGS = re.compile(
+    r"(source|from|src|tail|start|u|node_?1)(_\w+)? (target|to|dst|dest|head|end|v|node_?2)(_\w+)?"
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -42,18 +44,19 @@ def is_edge_list(lines: list[Line]) -> bool:
     if walls or len(rows) < 2 or not all(map(_is_edge, rows)):
         return False
     names = [name.lower() for fields in rows[1:] for name in fields[:2]]
+    names += [name.lower() for name in rows[0][:2] if not name.isdecimal()]
     if words := {name for name in names if not name.isdecimal()}:
         named = all(re.match(r"\w", word) and number_in(word) is None for word in words)
         return named and not words <= {"s", "g"}
     bits = sum(name in ("0", "1") for name in names)
-    return bits < len(names) if len(rows[-1]) == 2 else bits < len(names) / 2
+    return bits < len(names) if len(rows[-1]) == 2 else bits < len(names) / 2 or len(set(names)) > 3
 
 
 def listed_edges(lines: list[Line], directed: bool, named: bool) -> sparse.csr_array:
     """The graph of an edge list. Unless its format was `named`, a doubtful first line warns."""
     records = _records(lines)
     for line, fields in records:
-        if not _is_edge(fields):
+        if len(fields) < 2 or not all(fields[:2]):
             raise ValueError(f"line {line.number}: an edge is two nodes, and perhaps a weight")
     pairs = [fields[:2] for _, fields in records]
     counts = [str(len({name for pair in pairs[1:] for name in pair})), str(len(pairs) - 1)]
@@ -69,6 +72,14 @@ def listed_edges(lines: list[Line], directed: bool, named: bool) -> sparse.csr_a
             "numbers the columns or counts the nodes and edges; remove it, or name the format",
             stacklevel=5,
         )
+    elif (
+        not named
+        and len(pairs) > 2
+        and not pairs[0][0].isdecimal()
+        and not _recurs(pairs[0], records[1:])
+    ):
+        problem = "is read as an edge, though no other has its nodes; remove it if it is a heading"
+        warnings.warn(f"line {records[0][0].number} {problem}", stacklevel=5)
     _ignore_weights([number_in(fields[2]) for _, fields in records if len(fields) > 2])
     return _numbered([name for pair in pairs for name in pair], pairs, directed)
 
@@ -117,23 +128,38 @@ def _records(lines: list[Line]) -> list[tuple[Line, list[str]]]:
     texts = {}
     for line in lines:  # networkx adds a dictionary, of which only the weight counts
         text = re.sub(r"\{.*?('weight': ([^,}]+).*)?\}\s*$", r"\2", line.text)
-        text = text.replace('"', "").strip().rstrip(",; \t")
+        text = re.sub(r"\(([^()]*)\)", lambda node: "_".join(re.split(r"\W+", node[1])), text)
+        text = re.sub(r"(?<=\w)\s+#\s.*", "", text)
+        text = text.replace('"', "").strip(" ").rstrip(",; \t")
         if text and not re.match(r"%|#(?![A-Z/0]+[!?]|N/A)", text):  # as a spreadsheet's #REF!
             texts[line] = text
     last = next(reversed(texts.values()), "")
     separator = next((each for each in ";\t," if each in last), None)
     records = [(line, [*map(_plain, text.split(separator))]) for line, text in texts.items()]
+    for number, (_, fields) in enumerate(records[:10]):
+        names = [field.lower() for field in fields]
+        for at in range(len(names) - 1):
+            if _HEADINGS.fullmatch(f"{names[at]} {names[at + 1]}") and (
+                at or len(names) > 2 or not _recurs(fields, records[number + 1 :])
+            ):
+                columns = [at, at + 1, *(n for n, name in enumerate(names) if name == "weight")]
+                return [
+                    (line, [row[n] for n in columns if n < len(row)])
+                    for line, row in records[number + 1 :]
+                ]
     numbered = all(name.isdecimal() for _, fields in records[-2:] for name in fields[:2])
 
     def is_title(fields: list[str]) -> bool:
         if numbered:
             words = re.search(r"(?![sg])[^\W\d]", "".join(fields).lower())  # a map's row has none
             return bool(words) and not any(name.isdecimal() for name in fields[:2])
-        return (bool(separator) and len(fields) == 1) or bool(
-            _HEADINGS.fullmatch(" ".join(fields[:2]).lower())
-        )
+        return bool(separator) and len(fields) == 1
 
     return list(itertools.dropwhile(lambda record: is_title(record[1]), records))
+
+
+def _recurs(names: list[str], records: list[tuple[Line, list[str]]]) -> bool:
+    return any(name in fields[:2] for _, fields in records for name in names[:2])
 
 
 def _plain(field: str) -> str:
@@ -143,9 +169,7 @@ def _plain(field: str) -> str:
 
 
 def _is_edge(fields: list[str]) -> bool:
-    weighted = len(fields) == 3 and (
-        number_in(fields[2]) is not None or fields[2].lower() == "weight"
-    )
+    weighted = len(fields) == 3 and number_in(fields[2]) is not None
     return all(fields) and (len(fields) == 2 or weighted)
 
 
@@ -161,6 +185,11 @@ def _numbered(names: list[str], pairs: list[Any], directed: bool) -> sparse.csr_
     nodes = list(dict.fromkeys(names))
     if all(map(str.isdecimal, nodes)):
         nodes.sort(key=int)
+        if (last := int(nodes[-1])) != len(nodes) - 1:
+            warnings.warn(
+                f"states count from 0 without gaps, so node {last} is state {len(nodes) - 1}",
+                stacklevel=6,
+            )
     state = {name: number for number, name in enumerate(nodes)}
     ends = np.array([[state[name] for name in pair] for pair in pairs], np.int32).T
     edges = sparse.csr_array((np.ones(len(pairs), bool), tuple(ends)), (len(nodes),) * 2)

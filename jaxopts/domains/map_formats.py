@@ -61,8 +61,10 @@ def guess_format(lines: list[Line]) -> str:
     if re.match(r"(type\s+\S+|(height|width)\s+\d+)$", texts[0], re.IGNORECASE):
         return "movingai"
     sample = "\n".join(texts)[:_SAMPLE_CHARACTERS].lower()
-    if re.search(r"\bf\b", sample) and set(re.split(r"[\t\n]", sample)) <= _DUNGEON.keys():
-        return "donjon" if "\t" in "".join(line.text for line in lines) else "frozen-lake"
+    if set(map(str.strip, re.split(r"[\t\n,;]", sample))) <= _DUNGEON.keys() and re.search(
+        r"\bf\b", sample
+    ):
+        return "donjon"
     if re.search("[fh]", sample) and re.fullmatch(r"[sfhg\s]+", sample):
         return "frozen-lake"
     if re.fullmatch(r"\d+\s*,\s*\d+", texts[0]) and not re.search(r"\d", "".join(texts[1:2])):
@@ -155,8 +157,9 @@ def _letters(lines: list[Line]) -> Body:
 def _donjon(lines: list[Line]) -> Body:
     """A line of tabs is a row of walls, and so is the end of a row that an editor has trimmed."""
     lines = [line for line in lines if line.text.strip(" ")]
-    width = 1 + max(line.text.rstrip(" ").count("\t") for line in lines)
-    cut = ([cell.strip() for cell in line.text.split("\t")] for line in lines)
+    separator = next((each for each in ",;" if any(each in line.text for line in lines)), "\t")
+    width = 1 + max(line.text.count(separator) for line in lines)
+    cut = ([cell.strip() for cell in line.text.split(separator)] for line in lines)
     rows = (Row(line, c + [""] * (width - len(c))) for line, c in zip(lines, cut, strict=True))
     return Body(len(lines), rows)
 
@@ -191,13 +194,16 @@ def _movingai(lines: list[Line]) -> Body:
 
 def _matrix(lines: list[Line]) -> Body:
     lines = _filled(lines)
-    while len(lines) > 1 and _is_title(_fields(lines[0].text)):
+    indexed = False
+    while len(lines) > 1 and _is_heading(cells := _fields(lines[0].text)):
+        # As pandas and R write it, the column of the rows' labels has no name.
+        unnamed = lines[0].text.startswith("\t") or not cells[0].strip('"')
+        indexed = unnamed and len(_fields(lines[1].text)) == 1 + sum(
+            bool(c.strip('"')) for c in cells
+        )
         del lines[0]
-    labels = [cell.strip('"') for cell in _fields(lines[0].text)]
-    indexed = labels[0] == ""
-    counts = labels[indexed:] == [*map(str, range(len(labels) - indexed))]
-    if counts and len(labels) > 2 and len(lines) > 1:  # as pandas numbers the columns
-        return Body(len(lines) - 1, (Row(line, _fields(line.text)[indexed:]) for line in lines[1:]))
+    if indexed:
+        return Body(len(lines), (Row(line, _fields(line.text)[1:]) for line in lines))
     header, first = None, _fields(lines[0].text.removeprefix("# "))  # as numpy.savetxt marks it
     sizes = [number_in(cell) for cell in first]
     if len(lines) > 1 and len(sizes) == 2 and all(size and size % 1 == 0 for size in sizes):
@@ -207,10 +213,15 @@ def _matrix(lines: list[Line]) -> Body:
     return Body(len(lines), (Row(line, _fields(line.text)) for line in lines), header)
 
 
-def _is_title(cells: Sequence[str]) -> bool:
-    """Whether a line above a matrix is words, such as a title or the columns' names."""
-    words = [cell for cell in cells if cell and number_in(cell) is None]
-    return len(words) == len(cells) or (2 * len(words) >= len(cells) and len("".join(words)) > 1)
+def _is_heading(cells: Sequence[str]) -> bool:
+    """Whether a line above a matrix is a title or names its columns, and is no mistyped row."""
+    names = [name for cell in cells if (name := cell.strip('"').lower())]
+    words = [name for name in names if number_in(name) is None]
+    if len(cells) > 2 and names == [*map(str, range(len(names)))] and len(names) > 1:
+        return len(names) > 2 or not cells[0].strip('"')
+    if len(words) == len(names) > 1 and not set(words) <= set("sgo.#"):
+        return True
+    return 2 * len(words) >= len(names) and bool(re.search(r"[^\W\d]{3}", " ".join(words)))
 
 
 def _fields(text: str) -> Sequence[str]:
@@ -224,7 +235,9 @@ def _fields(text: str) -> Sequence[str]:
 
 _MARKS = {".": FREE, "s": START, "g": GOAL}
 _DOORS = [f"d{kind}{side}" for kind in ("", "p", "s") for side in "tblr"]
-_DUNGEON = {"": WALL} | dict.fromkeys(["f", *_DOORS, "su", "suu", "sd", "sdd"], FREE)
+_DUNGEON = {"": WALL, "s": START, "g": GOAL, "h": HOLE} | dict.fromkeys(
+    ["f", *_DOORS, "su", "suu", "sd", "sdd"], FREE
+)
 
 FORMATS = {
     "plain": Format(_plain, {"#": WALL, " ": FREE} | _MARKS),

@@ -86,7 +86,8 @@ def parse_map(path: Path, format: str = "auto") -> ParsedMap | graphs.ParsedGrap
     name, known = plain_name(format or "auto"), [*formats.FORMATS, *graphs.FORMATS]
     if name != "auto" and name not in known:
         raise unknown("format", format, known)
-    refuse_foreign(path)
+    if name == "auto" and path.suffix.lower() not in graphs.SUFFIXES:
+        refuse_foreign(path, expected="GraphML")
     text = read_text(path, MAX_BYTES)
     with naming(path):
         return _parse(text, name, path.suffix.lower())
@@ -139,13 +140,18 @@ def _check_one_meaning(grid: ParsedMap, lines: list[formats.Line]) -> None:
             f"line {first.number}: this may be a row of the map, or the header that pandas writes; "
             'remove it if it is a header, and otherwise name the format "matrix"'
         )
-    if len(ones) == ones.shape[1] and ones.any() and not ones.diagonal().any():
-        choices = 'name the format: "matrix" for a maze, or "adjacency" for a graph'
-        if (ones == ones.T).all():
-            raise ValueError(f"it may be a maze or a graph's adjacency matrix; {choices}")
-        if (ones | ones.T).any(axis=1).all() and len(ones) > 2:
-            problem = "the file is read as a maze, but may be a directed graph's adjacency matrix"
-            warnings.warn(f"{problem}; {choices}", stacklevel=5)
+    sized = not on_top and len(lines[first.number - 2].text.split()) == 2 != len(ones)
+    if sized or len(ones) != ones.shape[1] or not ones.any():
+        return
+    choices = 'name the format: "matrix" for a maze, or "adjacency" for a graph'
+    loops, symmetric = ones.diagonal(), (ones == ones.T).all()
+    if not (ones | ones.T).any(axis=1).all():
+        return
+    if symmetric and not loops.any():
+        raise ValueError(f"it may be a maze or a graph's adjacency matrix; {choices}")
+    if len(ones) > 2 and (not loops.any() or (symmetric and loops.all())):
+        problem = "the file is read as a maze, but may be a graph's adjacency matrix"
+        warnings.warn(f"{problem}; {choices}", stacklevel=5)
 
 
 def _grid(text: str, lines: list[formats.Line], name: str) -> ParsedMap:

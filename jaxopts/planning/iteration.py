@@ -83,8 +83,11 @@ def iterate(
         # Where large terms cancel, a value has their rounding, which circles and can't drift.
         circling = (_flat(after) == history.marked) & (last.iterations > 0)
         floor = jnp.where(circling, noise, jnp.minimum(noise, 3 * traits.rounding * sizes))
-        # Undiscounted, a change as large as a reward may go on for ever.
-        floor = jnp.where(traits.modulus < 1, floor, jnp.minimum(floor, traits.smallest_reward / 2))
+        # Undiscounted, a change as large as a reward may go on for ever. But values also creep up
+        # by as much as chances that are rounded add up to more than 1.
+        creep = 2 * (traits.modulus - 1 + jnp.finfo(sizes.dtype).eps) * sizes
+        undiscounted = jnp.maximum(jnp.minimum(floor, traits.smallest_reward / 2), creep)
+        floor = jnp.where(traits.modulus < 1, floor, undiscounted)
         progress = Progress(
             estimate=after,
             iterations=last.iterations + count,
