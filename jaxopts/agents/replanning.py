@@ -1,6 +1,6 @@
 """Planning on the model that an agent has estimated."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -53,33 +53,38 @@ def planned_values(
 
 
 class _Model(NamedTuple):
-    """The mean γ^τ of each end state: [K, M, S] beside their successors, or else [S, M, S]."""
+    """The γ^τ of each end state: means [K, M, S] beside their successors, or else sums [S, M, S].
+
+    The sums are too large to copy for each plan, so their `shares` [M, S] stay apart.
+    """
 
     weights: jax.Array
-    successors: jax.Array | None
+    successors: jax.Array | None = None
+    shares: Any = None
 
     @classmethod
     def of(cls, tally: Tally, shares: jax.Array) -> "_Model":
-        weights = shares[..., None] * tally._weights
         if tally._successors is None:
-            return cls(weights, None)
+            return cls(tally._weights, shares=shares.T)
+        weights = shares[..., None] * tally._weights
         return cls(weights.T, jnp.maximum(tally._successors, 0).T.astype(jnp.uint32))
 
     def under(self, policy: jax.Array) -> "_Model":
         """The model of one slot in each state."""
-        if self.successors is None:
-            return _Model(self.weights[jnp.arange(len(policy)), policy][:, None], None)
-        return _Model(_chosen(self.weights, policy), _chosen(self.successors, policy))
+        if self.successors is not None:
+            return jax.tree.map(lambda table: _chosen(table, policy), self)
+        rows = self.weights[jnp.arange(len(policy)), policy]
+        return _Model(rows[:, None], shares=_chosen(self.shares, policy))
 
     def ahead(self, values: jax.Array) -> jax.Array:
         """[M, S] E[γ^τ V(s′)]."""
         if self.successors is None:
-            return jnp.matmul(self.weights, values, precision="highest").T
+            return self.shares * jnp.matmul(self.weights, values, precision="highest").T
         terms = self.weights * take(values, self.successors)
         return sum(terms[1:], terms[0]) if len(terms) <= 16 else terms.sum(axis=0)
 
 
-def _chosen(table: jax.Array, policy: jax.Array) -> jax.Array:
+def _chosen(table: Any, policy: jax.Array) -> jax.Array:
     """[…, 1, S] the entries of a table […, M, S] for one slot in each state."""
     is_chosen = jax.lax.broadcasted_iota(policy.dtype, table.shape, table.ndim - 2)
     is_chosen = is_chosen == jnp.broadcast_to(policy, table.shape)

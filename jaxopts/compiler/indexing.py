@@ -113,6 +113,8 @@ def part(array: Array, start: Index, shape: Shape) -> Array:
 def dynamic_slice(code: Lanes, op: Operation, array: Array, *starts: Array) -> Array:
     """`lax.dynamic_slice`."""
     (result,) = op.outputs
+    if result.shape == array.shape:
+        return array
 
     def element(at: Coordinates) -> Value:
         return _Window(array, result.shape, _by_axis(starts)).read(at)
