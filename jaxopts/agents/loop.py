@@ -22,7 +22,7 @@ from jaxopts.core.streams import key_words
 MAX_STEPS = 2**31 - 1
 MAX_POINTS = 2**24
 
-_CPU_BLOCK, _BLOCK = 8, 64
+_CPU_BLOCK, _BLOCK = 16, 64
 """The steps between the chances to plan. A GPU plans for all runs at once, so it waits longer."""
 
 Score = TypeVar("Score")

@@ -10,7 +10,7 @@ from jaxopts.agents.tally import UNAVAILABLE, Tally
 from jaxopts.core.indexing import take
 
 _MAX_SWEEPS = 100_000
-_DENSE_SWEEPS, _SPARSE_SWEEPS = 24, 8
+_DENSE_SWEEPS, _SPARSE_SWEEPS = 24, 6
 """The sweeps under each policy."""
 
 
@@ -40,16 +40,20 @@ def planned_values(
     share = jnp.maximum(share, 4 * jnp.finfo(reward.dtype).eps)
 
     def improve(carry: tuple) -> tuple:
-        q, _, sweeps = carry
+        q, _, _, sweeps = carry
         greedy = q.argmax(axis=0)
         gain, onward = _best(_chosen(reward, greedy)), model.under(greedy)
         values = jax.lax.fori_loop(0, turns, lambda _, v: gain + onward.ahead(v)[0], _best(q))
-        q, sizes = reward + model.ahead(values), abs(gain) + onward.ahead(abs(values))[0]
-        moving = (abs(_best(q) - values) > share * sizes).any()
-        return q, moving & (sweeps < _MAX_SWEEPS), sweeps + turns
+        sizes = abs(gain) + onward.ahead(abs(values))[0]
+        return reward + model.ahead(values), values, share * sizes, sweeps + turns
 
-    first = reward + model.ahead(_best(start.T)), True, jnp.int32(0)
-    return jax.lax.while_loop(lambda carry: carry[1], improve, first)[0].T
+    def unfinished(carry: tuple) -> jax.Array:
+        q, values, allowed, sweeps = carry
+        return (abs(_best(q) - values) > allowed).any() & (sweeps < _MAX_SWEEPS)
+
+    values = _best(start.T)
+    first = reward + model.ahead(values), values, share * abs(values), jnp.int32(0)
+    return jax.lax.while_loop(unfinished, improve, first)[0].T
 
 
 class _Model(NamedTuple):

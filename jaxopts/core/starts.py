@@ -42,6 +42,9 @@ class Starts(NamedTuple):
 
     def draw(self, bits: jax.Array, wanted: Any = True) -> jax.Array:
         """A first state, from 32 random bits. Unless it is `wanted`, it may be any state."""
+        return unless_idle(lambda _: self._draw(bits, wanted), jnp.asarray(wanted), jnp.int32(0))
+
+    def _draw(self, bits: jax.Array, wanted: Any) -> jax.Array:
         number = streams.below(bits, self.choices)
         number += jnp.where(number >= self.gap_start, self.gap, 0)
         searching = ~(self.even | self.anywhere)

@@ -31,7 +31,7 @@ class Traits:
         modulus: a backup shrinks differences by at least this factor.
         conserving: whether adding c to an estimate adds exactly `modulus` · c to its backup.
         largest_reward: the size of the largest expected reward.
-        smallest_reward: that of the smallest reward but 0, which is the unit of the tolerance.
+        smallest_reward: that of the smallest but 0, which is the unit of the tolerance.
         cancellation: how much of the rewards' sizes cancels in an expected reward, at most.
         may_loiter: whether some choice goes on for certain at no cost, while others gain and lose.
         rounding: a backup's rounding error, relative to the largest value and reward.
@@ -89,17 +89,14 @@ class StepBackup:
 
     def traits(self) -> Traits:
         """The facts about this backup."""
-        mdp = self.mdp
-        rewards = jnp.where(mdp.available[..., None] & (mdp.probabilities > 0), mdp.rewards, 0)
-        gains, losses = (
-            (mdp.probabilities * jnp.maximum(r, 0)).sum(-1) for r in (rewards, -rewards)
-        )
+        mdp, means = self.mdp, self.dynamics.reward.T
+        gains = jnp.where(mdp.available, (mdp.probabilities * mdp.rewards.clip(0)).sum(axis=-1), 0)
         return Traits(
             modulus=mdp.discount * jnp.maximum(1, self.dynamics.masses.max()),
             conserving=~mdp.terminates.any(),
-            largest_reward=abs(self.dynamics.reward).max(),
-            smallest_reward=_smallest(rewards),
-            cancellation=2 * jnp.minimum(gains, losses).max(),
+            largest_reward=abs(means).max(),
+            smallest_reward=_smallest(means),
+            cancellation=2 * jnp.minimum(gains, gains - means).max().clip(0),
             may_loiter=_may_loiter(self.dynamics.reward, mdp.discount * self.dynamics.masses),
             rounding=_rounding(mdp.rewards.dtype, mdp.successors.shape[-1]),
             block=4 if self.dynamics.successors is None else 16,
