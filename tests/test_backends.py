@@ -106,8 +106,7 @@ def test_bits_do_not_depend_on_the_lanes_the_threads_or_the_processor(monkeypatc
 def test_the_loop_becomes_vector_code_on_each_processor(processor, register, monkeypatch, kernels):
     monkeypatch.setattr(cpu, "lanes_for", lambda runs: processor.lanes)
     jax.jit(lambda keys: jax.vmap(curve)(keys)).lower(keys(64))
-    machine = processor.machine()
-    assembly = machine.emit_assembly(cpu.optimised(kernels[-1], machine))
+    assembly = processor.assembly(cpu.module_text(kernels[-1]))
     assert re.search(rf"(vfmadd|fmla).*{register}", assembly)
 
 

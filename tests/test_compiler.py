@@ -7,9 +7,8 @@ import pytest
 from programs import RandomProgram, assert_same
 from support import slow
 
-from jaxopts.compiler.kernel import write_kernel
+from jaxopts.compiler.kernel import Signature, write_kernel
 from jaxopts.compiler.primitive import compiled
-from jaxopts.compiler.program import flatten
 
 SHAPES = [(7, 5), (4, 3), (3, 34), (11, 4)]
 
@@ -72,7 +71,7 @@ def write(q, n):
 def test_a_table_that_is_not_needed_again_is_written_in_place(turn):
     q = np.zeros((1000, 4), np.float32)
     jaxpr = jax.make_jaxpr(lambda q, n: jax.lax.fori_loop(0, 9, lambda _, q: turn(q, n), q))(q, 0)
-    kernel = write_kernel(flatten(jaxpr), [(0,), (0,)], [0], lanes=8)
+    kernel = write_kernel(Signature(jaxpr, ((0,), (0,)), (0,)), lanes=8)
     assert 8 * q.nbytes <= kernel.scratch_bytes < 1.1 * 8 * q.nbytes
 
 
@@ -85,7 +84,7 @@ def test_the_code_of_a_repeated_stencil_does_not_grow_exponentially():
             return v
 
         jaxpr = jax.make_jaxpr(program)(np.zeros((8, 13), np.float32))
-        return len(write_kernel(flatten(jaxpr), [(0,)], [0], lanes=8).text)
+        return len(write_kernel(Signature(jaxpr, ((0,),), (0,)), lanes=8).text)
 
     assert length(6) < 4 * length(3)
 

@@ -1,4 +1,4 @@
-"""What can be known of the kernels on a GPU without having one."""
+"""What can be known of XLA's part on a GPU without having one."""
 
 import re
 
@@ -10,8 +10,9 @@ from support import keys
 import jaxopts as jo
 
 
-def lowered(kernel, *arguments, platform="cuda"):
-    return jax.jit(kernel).trace(*arguments).lower(lowering_platforms=(platform,)).as_text()
+def lowered(kernel, *arguments):
+    """An exported function has its loops in XLA, as it would on a GPU that failed its trial."""
+    return jax.export.export(jax.jit(kernel), platforms=["cuda"])(*arguments).mlir_module()
 
 
 @pytest.mark.parametrize("name", EXACT | RANDOM)
@@ -35,10 +36,9 @@ def test_a_traced_world_is_searched_on_the_host_but_not_in_the_learners_loop():
 
 
 @pytest.mark.parametrize("name", ["macro-q", "option-critic", "r-max"])
-def test_a_gpu_writes_to_a_table_in_its_own_shape_and_gets_no_cpu_kernel(name):
+def test_xla_on_a_gpu_writes_to_a_table_in_its_own_shape(name):
     """Around a reshape, XLA's GPU backend copies the whole table twice in each step."""
     cuda, states = lowered(jax.vmap(RANDOM[name]), keys(2)), WORLD.num_states
     # The operand of a scatter: the runs, and then S states by 5 slots or 4 learnt options.
     assert re.search(rf"}}\) : \(tensor<2x{states}x[45]x", cuda)
     assert not re.search(rf"}}\) : \(tensor<2x({5 * states}|{4 * states})x", cuda)
-    assert "@jaxopts_" not in cuda

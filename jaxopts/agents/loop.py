@@ -23,7 +23,7 @@ MAX_STEPS = 2**31 - 1
 MAX_POINTS = 2**24
 
 _CPU_BLOCK, _BLOCK = 16, 64
-"""The steps between the chances to plan. A GPU plans for all runs at once, so it waits longer."""
+"""The steps between chances to plan. XLA on a GPU plans for all runs at once, so waits longer."""
 
 Score = TypeVar("Score")
 _Carry = tuple[RunState, Luck, Any]
@@ -81,8 +81,8 @@ def learn(
         episode_limit: the steps after which an episode is cut off, and bootstraps.
         state: an earlier run's `state`, to go on from. With the same key, the parts take
             exactly the steps of one long run.
-        backend: "auto" compiles the loop on a CPU, and otherwise leaves it to XLA. "compiled"
-            raises a ValueError where it can't, and "xla" never tries. Static.
+        backend: "auto" compiles the loop where it can, and otherwise leaves it to XLA.
+            "compiled" raises a ValueError where it can't, and "xla" never tries. Static.
     """
     if not (isinstance(backend, str) and backend in BACKENDS):
         raise unknown("backend", str(backend), BACKENDS)
@@ -214,7 +214,7 @@ def _learn(
 
     def whole(simulator: Simulator, run: RunState, score: _Score, lengths: jax.Array) -> Any:
         def stretch(carry: tuple[RunState, _Score], length: jax.Array) -> tuple[Any, jax.Array]:
-            # Unless a loop's length is static, a GPU waits for the host after each step.
+            # Unless a loop's length is static, XLA on a GPU waits for the host after each step.
             carry = advance(simulator, *carry, length if steps % points else steps // points)
             return carry, carry[1].total
 

@@ -26,7 +26,7 @@ class Carry:
                 self.cells[number] = [Cell.holding(v, width) for v in array.row(0, array.size)]
                 continue
             buffer = _reusable(array, [*needed, *first[:number], *first[number + 1 :]])
-            self.buffers[number] = buffer or code.allocate(array.size, array.dtype)
+            self.buffers[number] = buffer or code.allocate_rows(array.shape, array.dtype)
             array.store(self.buffers[number])
 
     def get(self) -> list[Array]:

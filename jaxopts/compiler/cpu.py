@@ -1,45 +1,23 @@
 """The CPU target: turns a kernel into machine code, and makes it known to XLA."""
 
 import ctypes
-import dataclasses
 import functools
 import hashlib
 import os
 import threading
 from importlib import resources
-from typing import Any
 
 import jax
 import llvmlite.binding as llvm
 
-from jaxopts.compiler.kernel import Kernel
+from jaxopts.compiler.kernel import Call, Kernel, Signature, write_kernel
+from jaxopts.compiler.processor import Processor
 
-JOB_WORDS = 7
+_JOB_WORDS = 7
 """The 64-bit words of the handler's `%Job` that come before its addresses."""
 
 _registered: set[str] = set()
 _lock = threading.Lock()
-
-
-@dataclasses.dataclass(frozen=True)
-class Processor:
-    """What code is generated for, in LLVM's terms."""
-
-    triple: str
-    name: str
-    features: str = ""
-
-    @property
-    def lanes(self) -> int:
-        """The runs that are best stepped together: a vector of float32, and at least 8."""
-        return 16 if "+avx512f" in self.features.split(",") else 8
-
-    def machine(self) -> Any:
-        """LLVM's code generator for it."""
-        llvm.initialize_all_targets()
-        llvm.initialize_all_asmprinters()
-        target = llvm.Target.from_triple(self.triple)
-        return target.create_target_machine(self.name, self.features, jit=True)
 
 
 @functools.cache
@@ -61,17 +39,13 @@ def lanes_for(runs: int) -> int:
     return min(host().lanes, 1 << (-(-runs // cores()) - 1).bit_length())
 
 
-def optimised(kernel: Kernel, machine: Any) -> Any:
-    """The LLVM module of a kernel and its handler, ready for a code generator."""
-    module = llvm.parse_assembly(_module_text(kernel), llvm.create_context())
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    module.verify()
-    # The code is vectorised already.
-    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
-    tuning.loop_vectorization = tuning.slp_vectorization = False
-    builder = llvm.create_pass_builder(machine, tuning)
-    builder.getModulePassManager().run(module, builder)
-    return module
+def call(signature: Signature, runs: int) -> Call:
+    """The custom call for a batch, whose extra results `handler.ll` describes."""
+    kernel = write_kernel(signature, lanes_for(runs))
+    workers = min(cores(), -(-runs // kernel.lanes))
+    job_bytes = 8 * (_JOB_WORDS + signature.buffers + 2)
+    lowering = jax.ffi.ffi_lowering(register(kernel))
+    return Call(lowering, [(job_bytes,), (workers, kernel.scratch_bytes)])
 
 
 def register(kernel: Kernel) -> str:
@@ -79,21 +53,18 @@ def register(kernel: Kernel) -> str:
 
     The name is a hash of all that decides the code, so JAX's persistent cache can't mix two up.
     """
-    content = repr((host(), llvm.llvm_version_info)) + _module_text(kernel)
+    text = module_text(kernel)
+    content = repr((host(), llvm.llvm_version_info)) + text
     name = f"jaxopts_{hashlib.sha256(content.encode()).hexdigest()[:32]}"
     with _lock:
         if name not in _registered:
-            machine = host().machine()
-            module = optimised(kernel, machine)
-            engine = llvm.create_mcjit_compiler(module, machine)
-            engine.finalize_object()
-            handler = ctypes.CFUNCTYPE(None)(engine.get_function_address("handler"))
+            handler = ctypes.CFUNCTYPE(None)(host().address(text, "handler"))
             jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform="cpu")
-            engine.detach()  # never freed, since XLA may call it at any later time
             _registered.add(name)
     return name
 
 
-def _module_text(kernel: Kernel) -> str:
+def module_text(kernel: Kernel) -> str:
+    """A kernel and its handler."""
     handler = resources.files(__package__).joinpath("handler.ll").read_text(encoding="utf-8")
     return f"{kernel.text}@lanes = internal constant i64 {kernel.lanes}\n{handler}"

@@ -1,7 +1,9 @@
 """The function that takes one group of runs through a whole program."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,11 +11,38 @@ from jaxopts.compiler import memory
 from jaxopts.compiler.arrays import Table
 from jaxopts.compiler.code import Value, vector, where
 from jaxopts.compiler.control import emit
+from jaxopts.compiler.indices import Shape
 from jaxopts.compiler.lanes import Buffer, Lanes
-from jaxopts.compiler.program import Program, Variable
+from jaxopts.compiler.program import Program, Variable, flatten
 
 _HEADER = "define internal void @run_group(ptr %buffers, i64 %first, ptr noalias %scratch) #0"
 _COUNT = np.dtype(np.int64)
+
+
+@dataclasses.dataclass(frozen=True)
+class Signature:
+    """The `jaxpr` of one run, the batch `axes` of each input, and the outputs that are `kept`."""
+
+    jaxpr: Any
+    axes: tuple[tuple[int, ...], ...]
+    kept: tuple[int, ...]
+
+    @functools.cached_property
+    def program(self) -> Program:
+        """The jaxpr, flattened."""
+        return flatten(self.jaxpr)
+
+    @property
+    def buffers(self) -> int:
+        """The arrays that a kernel is given: the batch's sizes, the inputs and the outputs."""
+        return 1 + len(self.axes) + len(self.kept)
+
+
+class Call(NamedTuple):
+    """A target's rule that lowers a call on those buffers, and the bytes that it needs besides."""
+
+    lowering: Callable[..., Any]
+    extra_results: list[Shape]
 
 
 class Kernel(NamedTuple):
@@ -29,14 +58,14 @@ class Kernel(NamedTuple):
     scratch_bytes: int
 
 
-def write_kernel(
-    program: Program, axes: Sequence[tuple[int, ...]], kept: Sequence[int], lanes: int
-) -> Kernel:
-    """The kernel that gives the `kept` outputs. `axes` lists the batch axes that each input has."""
-    code, rank = Lanes(lanes), 1 + max(max(own, default=-1) for own in axes)
+@functools.lru_cache(maxsize=64)
+def write_kernel(signature: Signature, lanes: int, sector: int = 1) -> Kernel:
+    """The kernel for groups of `lanes` runs, and memory that is read `sector` bytes at a time."""
+    program, axes, kept = signature.program, signature.axes, signature.kept
+    code, rank = Lanes(lanes, sector), 1 + max(max(own, default=-1) for own in axes)
     pointers = [
         code.assign(f"load ptr, ptr {code.advanced('%buffers', _COUNT, number)}")
-        for number in range(1 + len(axes) + len(kept))
+        for number in range(signature.buffers)
     ]
     counts = Buffer(1 + rank, np.dtype(np.int32), lambda _: pointers[0], shared=True)
     runs, *sizes = (size.astype(_COUNT) for size in memory.load_row(code, counts, 0, 1 + rank))

@@ -2,11 +2,13 @@
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from jaxopts.compiler.code import BOOL, INDEX, Cell, Code, Value, intrinsic
+from jaxopts.compiler.indices import Shape
 
 SMALL = 32
 """An array of up to this many elements is kept in registers, as a vector of runs for each."""
@@ -26,6 +28,8 @@ class Buffer:
         scratch: where it begins in the group's own memory, if it lies there. Then it may be
             overwritten, and each array is followed by `SMALL` spare elements, which take the
             writes that are to have no effect.
+        padded: if there are gaps between the rows, the array's shape, and the distance from one
+            row to the next.
     """
 
     size: int
@@ -33,6 +37,7 @@ class Buffer:
     address: Callable[[Value | int], str]
     shared: bool = False
     scratch: int | None = None
+    padded: tuple[Shape, int] | None = None
 
 
 class Lanes(Code):
@@ -45,11 +50,12 @@ class Lanes(Code):
         active: the runs that take the branch or the turn of a loop that is being written.
         current: the lane of the one run inside `each_run`, and otherwise None.
         scratch_bytes: the memory that the group needs, at the pointer `%scratch`.
+        sector: the bytes that the target reads at once, if rows are to be fitted to them; or 1.
     """
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, sector: int) -> None:
         super().__init__()
-        self.width, self.scratch_bytes = width, 0
+        self.width, self.sector, self.scratch_bytes = width, sector, 0
         self.active = self.number(True, BOOL)
         self.current: Value | int | None = None
 
@@ -65,6 +71,16 @@ class Lanes(Code):
             return self.advanced("%scratch", np.dtype(np.uint8), start + stride * lane)
 
         return Buffer(size, dtype, address, scratch=start)
+
+    def allocate_rows(self, shape: Shape, dtype: np.dtype) -> Buffer:
+        """New scratch memory for a table, in which a short row touches as few sectors as it can."""
+        size, row_bytes = math.prod(shape), shape[-1] * dtype.itemsize
+        unit = min(self.sector, 1 << (row_bytes - 1).bit_length())
+        if shape[-1] > SMALL or not row_bytes % unit:
+            return self.allocate(size, dtype)
+        pitch = (row_bytes + -row_bytes % unit) // dtype.itemsize
+        room = self.allocate((size + SMALL) // shape[-1] * pitch, dtype)
+        return dataclasses.replace(room, size=size, padded=(shape, pitch))
 
     def advanced(self, pointer: str, dtype: np.dtype, count: Value | int) -> str:
         """The address that lies `count` elements after another. `count` is never negative."""
@@ -98,6 +114,7 @@ class Lanes(Code):
         with self.repeat(lambda: waiting.get() != 0):
             lanes = waiting.get()
             waiting.set(lanes & (lanes - 1))
-            self.current = intrinsic("cttz", lanes, flag="false").astype(INDEX)
+            lowest = intrinsic("cttz", lanes, flag="false").astype(INDEX)
+            self.current = lowest if self.width > 1 else 0
             yield
             self.current = None

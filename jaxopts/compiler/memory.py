@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxopts.compiler.code import BOOL, Value, shuffle, type_of, vector
-from jaxopts.compiler.indices import Index, Ramp, plus
+from jaxopts.compiler.indices import Index, Ramp, Shape, plus, ravel, unravel
 from jaxopts.compiler.lanes import Buffer, Lanes
 
 _BLOCK = 4
@@ -15,7 +15,7 @@ _BLOCK = 4
 def load(code: Lanes, buffer: Buffer, place: Index) -> Value:
     """The element at a place, in each lane."""
     lanes = _Addresses(code, buffer, place)
-    if isinstance(place, Ramp) and place.stride == 1:
+    if isinstance(place, Ramp) and place.stride == 1 and not buffer.padded:
         return _load(code, buffer, lanes.of(0), place.width).astype(buffer.dtype)
     return lanes.gathered(0)
 
@@ -24,7 +24,7 @@ def load_row(code: Lanes, buffer: Buffer, start: Index, length: int) -> list[Val
     """The elements from `start` on. Each lane loads several at once, and they are transposed."""
     lanes = _Addresses(code, buffer, start)
     row: dict[int, Value] = {}
-    for offset in _blocks(length, lanes.count):
+    for offset in _blocks(length, lanes):
         pieces = [_load(code, buffer, lanes.of(n, offset), _BLOCK) for n in range(lanes.count)]
         columns = _transposed([_joined(pieces[lane::_BLOCK]) for lane in range(_BLOCK)])
         row |= {n: column.astype(buffer.dtype) for n, column in enumerate(columns, offset)}
@@ -35,7 +35,7 @@ def store_row(code: Lanes, buffer: Buffer, start: Index, row: Sequence[Value]) -
     """Writes each run's elements from `start` on."""
     lanes, left = _Addresses(code, buffer, start), set(range(len(row)))
     row = [value.astype(_stored(buffer.dtype)).widened(lanes.count) for value in row]
-    for offset in _blocks(len(row), lanes.count):
+    for offset in _blocks(len(row), lanes):
         left -= set(range(offset, offset + _BLOCK))
         columns = _transposed(row[offset : offset + _BLOCK])
         for lane in range(lanes.count):
@@ -49,7 +49,10 @@ def store_row(code: Lanes, buffer: Buffer, start: Index, row: Sequence[Value]) -
 
 def store_span(code: Lanes, buffer: Buffer, start: Index, elements: Value) -> None:
     """Inside `each_run`, writes a vector of consecutive elements of the current run."""
-    _store(code, _Addresses(code, buffer, start).of(0), elements.astype(_stored(buffer.dtype)))
+    lanes, elements = _Addresses(code, buffer, start), elements.astype(_stored(buffer.dtype))
+    pieces = [*map(elements.lane, range(elements.width))] if buffer.padded else [elements]
+    for offset, piece in enumerate(pieces):
+        _store(code, lanes.of(0, offset), piece)
 
 
 class _Addresses:
@@ -64,7 +67,10 @@ class _Addresses:
         """The address `offset` elements after one lane's place."""
         code, dtype = self.code, self.buffer.dtype
         array = self.buffer.address(lane if code.current is None else code.current)
-        return code.advanced(code.advanced(array, dtype, self._place(lane)), dtype, offset)
+        place = self._place(lane)
+        if self.buffer.padded:
+            place, offset = _past_the_gaps(code, *self.buffer.padded, place, offset)
+        return code.advanced(code.advanced(array, dtype, place), dtype, offset)
 
     def gathered(self, offset: int) -> Value:
         """The element `offset` after each lane's place."""
@@ -77,23 +83,33 @@ class _Addresses:
         return self.place if isinstance(self.place, int) else self.place.lane(lane)
 
 
+def _past_the_gaps(
+    code: Lanes, shape: Shape, pitch: int, place: Index, offset: int
+) -> tuple[Index, int]:
+    """A place and an offset in padded rows. A known column stays an offset, so that loads merge."""
+    *row, column = unravel(code, place, shape)
+    if isinstance(column, int) and column + offset < shape[-1]:
+        return ravel(code, [*row, 0], (*shape[:-1], pitch)), column + offset
+    return ravel(code, unravel(code, plus(place, offset), shape), (*shape[:-1], pitch)), 0
+
+
 def _load(code: Lanes, buffer: Buffer, address: str, width: int = 1) -> Value:
     stored = _stored(buffer.dtype)
-    name = code.assign(f"load {type_of(stored, width)}, ptr {address}, align 1")
+    name = code.assign(f"load {type_of(stored, width)}, ptr {address}, align {stored.itemsize}")
     return Value(code, name, stored, width)
 
 
 def _store(code: Lanes, address: str, value: Value) -> None:
-    code.write(f"store {value}, ptr {address}, align 1")
+    code.write(f"store {value}, ptr {address}, align {value.dtype.itemsize}")
 
 
 def _stored(dtype: np.dtype) -> np.dtype:
     return np.dtype(np.uint8) if dtype == BOOL else dtype
 
 
-def _blocks(length: int, lanes: int) -> list[int]:
+def _blocks(length: int, lanes: _Addresses) -> list[int]:
     """Where a row's blocks begin. The last may overlap another, but one element is not worth it."""
-    if lanes % _BLOCK or length < _BLOCK:
+    if lanes.count % _BLOCK or length < _BLOCK or lanes.buffer.padded:
         return []
     return [min(offset, length - _BLOCK) for offset in range(0, length - 1, _BLOCK)]
 

@@ -1,6 +1,6 @@
 """JAX's side: a primitive that holds one run's jaxpr, and learns from `vmap` what the runs share.
 
-On a CPU it lowers to a compiled kernel. Everywhere else, and for derivatives, XLA gets the jaxpr.
+On a CPU or an NVIDIA GPU it lowers to a kernel. Elsewhere, and for derivatives, XLA gets the jaxpr.
 """
 
 import functools
@@ -15,12 +15,15 @@ import numpy as np
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir, partial_eval
 
-from jaxopts.compiler.kernel import Kernel, write_kernel
-from jaxopts.compiler.program import flatten
+from jaxopts.compiler import guard
+from jaxopts.compiler.kernel import Call, Signature
 from jaxopts.compiler.unsupported import Unsupported
 
 Backend = Literal["auto", "compiled", "xla"]
 BACKENDS = get_args(Backend)
+
+_ON_TRIAL: Any = "on trial"
+"""Like "compiled", for the guard's own kernel, which can't wait for the guard."""
 
 T = TypeVar("T")
 Axes = tuple[tuple[int, ...], ...]
@@ -40,7 +43,7 @@ def compiled(function: Callable[..., T], backend: Backend, *arguments: Any) -> T
     # A new function is traced anew, where JAX's cache might mix up two of a user's classes.
     closed, shapes = jax.make_jaxpr(lambda *x: function(*x), return_shape=True)(*types)
     if closed.effects:
-        if backend == "compiled" or (backend == "auto" and jax.default_backend() == "cpu"):
+        if backend == "compiled" or (backend == "auto" and jax.default_backend() != "tpu"):
             _fall_back(backend, _first_effect(closed))
         return function(*arguments)
     operands = [*closed.consts, *leaves]
@@ -77,7 +80,7 @@ def _first_effect(jaxpr: Any) -> Unsupported:
 
 
 def _fall_back(backend: Backend, reason: object) -> None:
-    if backend == "compiled":
+    if backend != "auto":
         raise ValueError(f'the loop can\'t be compiled with {reason}; use backend="auto"')
     warnings.warn(
         f"the loop runs in XLA, which is several times slower, since it can't be compiled with "
@@ -168,53 +171,55 @@ def _differentiated(primals: Sequence[Any], tangents: Sequence[Any], **params: A
 
 def _lower_for_xla(context: Any, *operands: Any, **params: Any) -> Any:
     if params["backend"] == "compiled":
-        _fall_back("compiled", "a device other than a CPU")
+        _fall_back("compiled", "a device other than a CPU or an NVIDIA GPU")
     plain = [
         aval.update(manual_axis_type=jax.sharding.ManualAxisType()) for aval in context.avals_in
     ]
     return mlir.lower_fun(_in_xla)(context.replace(avals_in=plain), *operands, **params)
 
 
-def _lower_for_cpu(context: Any, *operands: Any, **params: Any) -> Any:
-    backend, runs = params["backend"], math.prod(params["sizes"])
+def _lower(platform: str, context: Any, *operands: Any, **params: Any) -> Any:
+    backend, sizes = params["backend"], params["sizes"]
     if context.module_context.lowering_parameters.for_export:
         if backend == "compiled":
-            _fall_back(backend, "jax.export, since the kernel exists only in this process")
-    elif backend != "xla" and runs:
-        from jaxopts.compiler import cpu
-
+            _fall_back(backend, "jax.export, since a kernel serves only this process")
+    elif backend != "xla" and (runs := math.prod(sizes)):
+        signature = Signature(params["jaxpr"], params["axes"], params["kept"])
         try:
-            kernel = _kernel(params["jaxpr"], params["axes"], params["kept"], cpu.lanes_for(runs))
+            call = _call_on(platform, signature, runs, backend)
         except Unsupported as error:
             _fall_back(backend, error)
         else:
-            return _call(context, operands, kernel, params["sizes"])
+            return _lower_call(context, operands, call, np.array([runs, *sizes], np.int32))
     return _lower_for_xla(context, *operands, **params | {"backend": "xla"})
 
 
-@functools.lru_cache(maxsize=64)
-def _kernel(jaxpr: Any, axes: Axes, kept: tuple[int, ...], lanes: int) -> Kernel:
-    return write_kernel(flatten(jaxpr), axes, kept, lanes)
+def _call_on(platform: str, signature: Signature, runs: int, backend: str) -> Call:
+    from jaxopts.compiler import cpu, gpu  # they load LLVM
+
+    if platform == "cpu":
+        return cpu.call(signature, runs)
+    if backend != _ON_TRIAL and (doubt := guard.doubt(_on_trial)):
+        raise Unsupported(f"this GPU, on which a trial kernel {doubt}")
+    return gpu.call(signature, runs)
 
 
-def _call(context: Any, operands: Sequence[Any], kernel: Kernel, sizes: tuple[int, ...]) -> Any:
-    """The custom call, whose extra operand and results `handler.ll` describes."""
-    from jaxopts.compiler import cpu
+def _on_trial(function: Callable[..., T], *arguments: Any) -> T:
+    return compiled(function, _ON_TRIAL, *arguments)
 
-    counts = np.array([math.prod(sizes), *sizes], np.int32)
-    workers = min(cpu.cores(), -(-int(counts[0]) // kernel.lanes))
-    buffers = len(operands) + len(context.avals_out) + 3
-    extras = [(8 * (cpu.JOB_WORDS + buffers),), (workers, kernel.scratch_bytes)]
+
+def _lower_call(context: Any, operands: Sequence[Any], call: Call, sizes: np.ndarray) -> Any:
+    extras = [jax.core.ShapedArray(shape, np.uint8) for shape in call.extra_results]
     context = context.replace(
-        avals_in=[jax.core.ShapedArray(counts.shape, counts.dtype), *context.avals_in],
-        avals_out=[*context.avals_out, *(jax.core.ShapedArray(s, np.uint8) for s in extras)],
+        avals_in=[jax.core.ShapedArray(sizes.shape, sizes.dtype), *context.avals_in],
+        avals_out=[*context.avals_out, *extras],
     )
-    lowering = jax.ffi.ffi_lowering(cpu.register(kernel))
-    return lowering(context, mlir.ir_constant(counts), *operands)[: -len(extras)]
+    return call.lowering(context, mlir.ir_constant(sizes), *operands)[: -len(extras)]
 
 
 batching.primitive_batchers[_runs_p] = _batched
 ad.primitive_jvps[_runs_p] = _differentiated
 partial_eval.dce_rules[_runs_p] = _without_unused
 mlir.register_lowering(_runs_p, _lower_for_xla)
-mlir.register_lowering(_runs_p, _lower_for_cpu, platform="cpu")
+mlir.register_lowering(_runs_p, functools.partial(_lower, "cpu"), platform="cpu")
+mlir.register_lowering(_runs_p, functools.partial(_lower, "cuda"), platform="cuda")

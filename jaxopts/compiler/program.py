@@ -113,7 +113,7 @@ def _inline(
             if name in _CALLS:
                 (called,) = _called(params)
                 results = _inline(called, operands, operations, here)
-            elif platforms := params.get("branches_platforms"):
+            elif platforms := params.get("branches_platforms"):  # a CPU's, in a GPU's kernel too
                 branch = next(n for n, names in enumerate(platforms) if not names or "cpu" in names)
                 results = _inline(params["branches"][branch], operands[1:], operations, here)
             elif name in EXPANSIONS or name == "call_hi_primitive":

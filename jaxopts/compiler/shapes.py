@@ -47,7 +47,8 @@ def constant(code: Lanes, op: Operation) -> Array:
             code, value.shape, value.dtype, [code.number(x, x.dtype) for x in value.flat]
         )
     name, content = f"@constant{len(code.declarations)}", value.tobytes().hex("\\")
-    code.declarations[f'{name} = private constant [{value.nbytes} x i8] c"\\{content}"'] = None
+    definition = f'private constant [{value.nbytes} x i8] c"\\{content}", align 16'
+    code.declarations[f"{name} = {definition}"] = None
     return Table(code, value.shape, Buffer(value.size, value.dtype, lambda _: name, shared=True))
 
 

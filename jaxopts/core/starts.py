@@ -50,7 +50,7 @@ class Starts(NamedTuple):
         searching = ~(self.even | self.anywhere)
 
         def searched(state: jax.Array) -> jax.Array:
-            owner = jnp.searchsorted(self.below[1:], number, "right", method="scan_unrolled")
+            owner = jnp.searchsorted(self.below, number, "right", method="scan_unrolled") - 1
             return jnp.where(searching, owner.astype(jnp.int32), state)
 
         ranked = jnp.where(self.anywhere, number, self.ranked[number])

@@ -8,11 +8,9 @@ import warnings
 from collections.abc import Generator
 from typing import Any
 
-import jax
-
 from jaxopts.core.checks import missing_extra
 from jaxopts.sweeps.compute import Result, compute
-from jaxopts.sweeps.devices import Workforce
+from jaxopts.sweeps.devices import Workforce, free_memory_of_gpus
 from jaxopts.sweeps.errors import SweepError
 from jaxopts.sweeps.methods import blaming
 from jaxopts.sweeps.shards import Queue, Work
@@ -84,10 +82,9 @@ def _describe_worker() -> tuple[int, int]:
     import distributed
 
     _use_one_thread()
-    worker, device = distributed.get_worker(), jax.local_devices()[0]
+    worker, gpus = distributed.get_worker(), free_memory_of_gpus()
     host_memory = worker.memory_manager.memory_limit or distributed.system.MEMORY_LIMIT
-    memory = (device.memory_stats() or {}).get("bytes_limit", host_memory)
-    return int(device.platform == "gpu"), memory // worker.state.nthreads
+    return int(bool(gpus)), min(gpus, default=host_memory) // worker.state.nthreads
 
 
 def _compute(pickled_shard: bytes) -> Result:

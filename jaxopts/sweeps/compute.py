@@ -16,6 +16,7 @@ import numpy as np
 
 from jaxopts._version import __version__
 from jaxopts.agents.loop import learn
+from jaxopts.compiler import guard
 from jaxopts.compiler.primitive import Backend, FallbackWarning
 from jaxopts.core.options import OptionSet, trimmed
 from jaxopts.core.pytrees import jit_by_class, unchecked_replace, unstack
@@ -33,6 +34,7 @@ from jaxopts.sweeps.methods import (
     is_custom,
 )
 from jaxopts.sweeps.spec import Table
+from jaxopts.sweeps.trial import tried
 
 Kind = Literal["fixed", "shared", "traced", "host"]
 
@@ -97,8 +99,9 @@ Result = tuple[dict[str, np.ndarray], dict[str, str]]
 def compute(shard: Shard) -> Result:
     """The shard's variables, and the versions of what computed them."""
     sys.path.extend(path for path in shard.job.import_paths if path not in sys.path)
-    # The coordinator has given any warning about the back end already.
-    with jax.enable_x64(False), warnings.catch_warnings(action="ignore", category=FallbackWarning):
+    # The coordinator has given any warning about the back end of a CPU already.
+    action: Any = "default" if guard.gpu() else "ignore"
+    with jax.enable_x64(False), warnings.catch_warnings(action=action, category=FallbackWarning):
         kit = _kit_for(shard.job)
         numbers, config = np.unique(shard.config, return_inverse=True)
         settings = _stack([_settings(shard.job, shard.configs[n]) for n in numbers.tolist()])
@@ -115,7 +118,7 @@ def compute(shard: Shard) -> Result:
                 kit.most = -(-len(runs) // 2)  # the device's memory ran out
     results = jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *batches)
     index = {name: getattr(shard, name) for name in ("config", "task", "seed", "goal")}
-    backend = "xla" if shard.job.backend == "xla" else "auto"  # "compiled" gives the bits of "auto"
+    backend = "xla" if kit.backend == "xla" else "auto"  # "compiled" gives the bits of "auto"
     return index | results, versions() | {"backend": backend}
 
 
@@ -162,7 +165,8 @@ class _Kit:
     def __init__(self, job: Job) -> None:
         check_sources(job.sources)
         self.job, self.world = job, jax.device_put(job.world)
-        self.most = sys.maxsize
+        self.most, self.backend = sys.maxsize, job.backend
+        self.on_trial = job.backend != "xla" and guard.gpu() is not None
         self.drawers = [self._drawer(part) for part in job.parts]
 
     def run(self, settings: Table, task: np.ndarray, seed: np.ndarray, goal: np.ndarray) -> Table:
@@ -173,18 +177,22 @@ class _Kit:
             owner = 0 * task if part.name in LEARNT else task
             set_keys = keys.option_keys(root, owner, seed // job.agents_per_set, number)
             sets.append(self.drawers[number](set_keys, settings["variables"][number]))
-        results = _learn_batch(
-            keys.run_keys(root, task, seed),
-            self.world,
-            goal,
-            {name: settings[name] for name in ("agent", "discount", "episode_limit")},
-            sets,
-            kinds=tuple("traced" if part.kind == "host" else part.kind for part in job.parts),
-            steps=job.steps,
-            points=job.points,
-            backend=job.backend,
-        )
-        return jax.device_get(results)
+        kinds = tuple("traced" if part.kind == "host" else part.kind for part in job.parts)
+        own = {name: settings[name] for name in ("agent", "discount", "episode_limit")}
+        batch = jax.random.key_data(keys.run_keys(root, task, seed)), goal, own, sets
+
+        def learn(backend: Backend, runs: np.ndarray | None = None, steps: int = 0) -> Table:
+            world, inputs, sizes = self.world, batch, (job.steps, job.points)
+            if runs is not None:
+                world, inputs = job.world, _chosen(batch, _axes(kinds, sets), runs)
+                sizes = steps, 1
+            return jax.device_get(_learn_batch(world, *inputs, kinds, *sizes, backend))
+
+        if not self.on_trial:
+            return learn(self.backend)
+        results, self.backend = tried(learn, self.backend, job.steps)
+        self.on_trial = False
+        return results
 
     def _drawer(self, part: Part) -> Callable[[jax.Array, Table], OptionSet]:
         if part.kind == "fixed":
@@ -253,8 +261,8 @@ def _stack(trees: Sequence[Any]) -> Any:
 
 @jit_by_class("kinds", "steps", "points", "backend")
 def _learn_batch(
-    run_keys: jax.Array,
     world: Domain,
+    run_keys: jax.Array,
     goals: jax.Array,
     settings: Table,
     sets: list[OptionSet],
@@ -279,5 +287,18 @@ def _learn_batch(
         names = ("total_reward", "curve", "episodes", "decisions")
         return {n: getattr(run, n) for n in names} | {"stranded": run.stranded.astype(jnp.int8)}
 
-    axes = [batch_axes(kind, options) for kind, options in zip(kinds, sets, strict=True)]
-    return jax.vmap(one, in_axes=(0, 0, 0, axes))(run_keys, goals, settings, sets)
+    return jax.vmap(one, in_axes=_axes(kinds, sets))(run_keys, goals, settings, sets)
+
+
+def _axes(kinds: tuple[Kind, ...], sets: list[OptionSet]) -> tuple[Any, ...]:
+    """The batch axes of the runs' keys, goals, settings and sets."""
+    return 0, 0, 0, [batch_axes(kind, options) for kind, options in zip(kinds, sets, strict=True)]
+
+
+def _chosen(batch: Any, axes: Any, runs: np.ndarray) -> Any:
+    """Some runs of a batch, on the host, so that any device can compute them."""
+
+    def part(axis: int | None, tree: Any) -> Any:
+        return tree if axis is None else jax.tree.map(operator.itemgetter(runs), tree)
+
+    return jax.device_get(jax.tree.map(part, axes, batch, is_leaf=lambda axis: axis is None))

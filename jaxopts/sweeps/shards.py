@@ -15,6 +15,8 @@ from jaxopts.sweeps.experiment import Experiment
 from jaxopts.sweeps.groups import Group
 
 _SHARD_BYTES = 2**23
+_RESULT_BYTES = 2**28
+"""The most that one batch may give. The host holds a few copies of it."""
 _SCAN_RUNS = 2**16
 _SETUP_STEPS = 1000
 """Building a run's tables takes about as long as this many steps."""
@@ -145,7 +147,8 @@ def _batched(
             f"one run needs about {group.run_bytes / 1e9:.1f} GB, but each worker has "
             f"{workforce.memory / 1e9:.1f} GB; use fewer workers, fewer options or a smaller domain"
         )
-    most = max(1, min(workforce.best_batch, workforce.batch_bytes // group.run_bytes))
+    fitting = workforce.batch_bytes // group.run_bytes, _RESULT_BYTES // sweep.stored_run_bytes
+    most = max(1, min(workforce.best_batch, *fitting))
     runs = int(counts.sum())
     even = math.ceil(runs / (splits * math.ceil(runs / (most * splits))))
     batch = min(most, even if even < 8 else -(-even // 8) * 8)

@@ -26,13 +26,16 @@ class Workload(NamedTuple):
         """One task and one set, for a peer."""
         return self.world.task(self.goal or 17, DISCOUNT), self.draw(KEY)
 
-    def ensemble(self, runs: int, steps: int = STEPS, agent: object = MACRO_Q) -> Callable:
+    def ensemble(
+        self, runs: int, steps: int = STEPS, agent: object = MACRO_Q, backend: str = "auto"
+    ) -> Callable:
         """A call that gives a batch's total rewards. It builds each run's task and options too."""
 
         def one(key: jax.Array, world: jo.Domain, agent: jo.agents.Agent) -> jax.Array:
             key, options_key, goal_key = jax.random.split(key, 3)
             mdp = world.sample_task(goal_key) if self.goal is None else world.task(self.goal)
-            return jo.learn(key, mdp, agent, self.draw(options_key), steps=steps).total_reward
+            options = self.draw(options_key)
+            return jo.learn(key, mdp, agent, options, steps=steps, backend=backend).total_reward
 
         batched = jax.jit(jax.vmap(one, in_axes=(0, None, None)))
         keys = jax.random.split(jax.random.key(1), runs)

@@ -1,0 +1,51 @@
+"""LLVM's optimiser and code generator, for one kind of processor."""
+
+import dataclasses
+from typing import Any
+
+import llvmlite.binding as llvm
+
+
+@dataclasses.dataclass(frozen=True)
+class Processor:
+    """What code is generated for, in LLVM's terms."""
+
+    triple: str
+    name: str
+    features: str = ""
+
+    @property
+    def lanes(self) -> int:
+        """The runs that a CPU best steps together: a vector of float32, and at least 8."""
+        return 16 if "+avx512f" in self.features.split(",") else 8
+
+    def machine(self) -> Any:
+        """LLVM's code generator for it."""
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+        target = llvm.Target.from_triple(self.triple)
+        return target.create_target_machine(self.name, self.features, jit=True)
+
+    def optimised(self, text: str) -> Any:
+        """The LLVM module of a text, ready for the code generator."""
+        machine, module = self.machine(), llvm.parse_assembly(text, llvm.create_context())
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        # The code is vectorised already.
+        tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+        tuning.loop_vectorization = tuning.slp_vectorization = False
+        builder = llvm.create_pass_builder(machine, tuning)
+        builder.getModulePassManager().run(module, builder)
+        return module
+
+    def assembly(self, text: str) -> str:
+        """The instructions that a module's text becomes."""
+        return self.machine().emit_assembly(self.optimised(text))
+
+    def address(self, text: str, function: str) -> int:
+        """Compiles a module into this process for good, and gives the address of a function."""
+        engine = llvm.create_mcjit_compiler(self.optimised(text), self.machine())
+        engine.finalize_object()
+        address = engine.get_function_address(function)
+        engine.detach()
+        return address
