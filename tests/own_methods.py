@@ -1,8 +1,8 @@
 """What a user might write, rightly and wrongly."""
 
 import dataclasses
+import multiprocessing
 import os
-import sys
 from typing import NamedTuple
 
 import jax
@@ -12,6 +12,7 @@ import numpy as np
 import jaxopts as jo
 
 
+@jo.sweeps.traits(traced=True)
 def traced(key, world, howMany=2):
     """Options that repeat a random action."""
     actions = jax.random.randint(key, (howMany, 1), 0, world.num_actions)
@@ -44,7 +45,7 @@ def failing(key, world):
 
 
 def deadly(key, world):
-    if sys.argv[0].endswith("worker.py"):
+    if multiprocessing.parent_process():
         os._exit(9)
     return traced(key, world)
 

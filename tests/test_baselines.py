@@ -9,7 +9,7 @@ from support import KEY, slow
 import jaxopts as jo
 from jaxopts.analysis import audit
 from jaxopts.discovery import covering, eigenoptions, subgoals
-from jaxopts.sweeps.spec import resolve
+from jaxopts.sweeps.spec import parse
 
 ROOMS = jo.domains.four_rooms()
 
@@ -55,8 +55,8 @@ def test_an_eigenoption_is_optimal_for_its_eigenvector_and_always_ends(x64):
 )
 def test_subgoals_are_named_by_cell_or_by_state(states):
     table = {"name": "subgoals", "states": states}
-    stored = resolve({"steps": 1, "domain": {"name": "taxi"}, "options": table}).options[0]
-    for given in (states, stored["states"]):
+    stored = parse({"steps": 1, "domain": {"name": "taxi"}, "options": table}).options[0]
+    for given in (states, stored.parts[0].arguments["states"]):
         options = subgoals(KEY, ROOMS, given)
         assert ROOMS.cells[options.termination.argmax(axis=1)].tolist() == [[3, 6], [7, 9]]
 

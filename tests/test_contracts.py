@@ -10,7 +10,10 @@ import pytest
 from support import KEY, as_users_run, keys, random_mdp, random_options
 
 import jaxopts as jo
-from jaxopts.sweeps.methods import AGENTS, DISCOVERY, FIXED
+from jaxopts.discovery.traits import traits_of
+from jaxopts.registry.names import AGENTS, METHODS
+
+DISCOVERY = {name: method for name, method in METHODS.items() if name != "none"}
 
 PHASE_ONE = {"tasks": 3, "steps": 500, "c": 3}
 SMALL = {
@@ -84,7 +87,7 @@ def test_a_method_gives_a_repeatable_set_that_plans_and_saves(name, tmp_path):
     loaded = jo.OptionSet.load(tmp_path / "set.npz")
     for field in ("menu", "policy", "termination", "primitives"):
         np.testing.assert_array_equal(getattr(loaded, field), getattr(options, field))
-    if name in FIXED:
+    if traits_of(method).one_set_per == "sweep":
         chex.assert_trees_all_equal(options, method(jax.random.key(1), world, **parameters))
     with pytest.raises(ValueError, match="must be a Domain or an MDP"):
         method(KEY, "four-rooms", **parameters)

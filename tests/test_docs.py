@@ -26,8 +26,9 @@ def run_line(program, *arguments):
         assert program == "dask" or (ROOT / program).is_file()
     elif arguments[0] == "reproduce" or "--scheduler" in arguments:
         with (
-            mock.patch("jaxopts.studies.findings.Bench.reserve", side_effect=InterruptedError),
-            mock.patch("jaxopts.sweeps.runner.planned", side_effect=InterruptedError),
+            mock.patch("jaxopts.studies.runner._reserve", side_effect=InterruptedError),
+            mock.patch("jaxopts.sweeps.runner.executor_for", side_effect=InterruptedError),
+            mock.patch("jaxopts.sweeps.executors.Processes.warm_up"),
             pytest.raises(InterruptedError),
         ):
             CliRunner().invoke(app, arguments, catch_exceptions=False)

@@ -12,10 +12,10 @@ from support import keys
 from test_backends import curve
 
 from jaxopts.compiler import guard, primitive
-from jaxopts.sweeps import devices, trial
-from jaxopts.sweeps.compute import compute
+from jaxopts.core import resources
+from jaxopts.sweeps.executors import Workforce
 from jaxopts.sweeps.runner import open_sweep
-from jaxopts.sweeps.shards import plan_work
+from jaxopts.sweeps.schedule import sized
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="there is a real GPU")
 
@@ -37,7 +37,7 @@ def unloadable(text, blocks):
 
 
 FAULTS = [
-    (wrong, "gave other results than XLA"),
+    (wrong, "gave other results than .*XLA"),
     (unloadable, "failed .*not there"),
 ]
 
@@ -65,12 +65,10 @@ def test_a_process_tries_a_kernel_before_it_trusts_any(launch, problem):
 
 
 def computed(folder, **spec):
-    (work,) = plan_work(
-        [open_sweep(SPEC | spec, folder)], devices.Workforce(workers=1, memory=2**30)
-    )
+    (work,) = sized([open_sweep(SPEC | spec, folder)], Workforce(workers=1, memory=2**30))
     (shard,) = work.shards()
     jax.clear_caches()
-    variables, versions = compute(shard)
+    variables, versions = shard()
     return variables["curve"], versions["backend"]
 
 
@@ -79,6 +77,7 @@ def test_a_sweep_tries_each_of_its_own_kernels(launch, problem, tmp_path):
     def only_the_loop(text, blocks):
         return (launch if text.count(" %buffer") > 60 else emulator.launch_on_host)(text, blocks)
 
+    guard.doubt.cache_clear()
     with emulator.as_gpu(only_the_loop), pytest.warns(UserWarning, match=f"GPU's kernel {problem}"):
         found, backend = computed(tmp_path)
     assert backend == "xla"
@@ -95,12 +94,14 @@ def test_a_sweep_trusts_a_right_kernel_even_where_xla_rounds_otherwise(spec, tmp
     np.testing.assert_array_equal(found, computed(tmp_path, **spec)[0])
 
 
-def test_a_sweep_that_insists_on_the_kernel_stops_if_even_the_last_run_is_wrong():
-    def learn(backend, runs=None, steps=0):
-        return {"curve": np.zeros((99, 5))} if runs is None else {"total_reward": runs // 98}
+def test_a_sweep_that_insists_on_the_kernel_stops_if_even_the_end_of_the_last_run_is_wrong():
+    def learn(backend, runs=slice(None)):
+        curves = np.zeros((99, 5))
+        curves[-1, -1] = backend == "compiled"
+        return {"curve": curves[runs]}
 
-    with pytest.raises(ValueError, match="gave other results than XLA"):
-        trial.tried(learn, "compiled", steps=50)
+    with pytest.raises(ValueError, match="gave other results than the CPU and XLA"):
+        guard.tried(learn, "compiled", steps=50)
 
 
 @pytest.mark.parametrize(("free", "expected"), [(20, 23), (70, 58)])
@@ -120,4 +121,4 @@ def test_batches_fit_what_other_programs_have_left_of_a_gpu(free, expected, monk
     )
     monkeypatch.setattr(ctypes, "CDLL", lambda _: Driver())
     monkeypatch.setattr(jax, "local_devices", lambda: [device])
-    assert devices.free_memory_of_gpus() == [expected]
+    assert resources.free_memory_of_gpus() == [expected]

@@ -17,7 +17,7 @@ from test_backends import EXACT_AGENTS, WORLD, noisy
 import jaxopts as jo
 from jaxopts.compiler import gpu, primitive
 from jaxopts.compiler.lanes import SMALL, Lanes
-from jaxopts.sweeps.methods import AGENTS
+from jaxopts.registry.names import AGENTS
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="there is a real GPU")
 

@@ -13,12 +13,11 @@ from scipy import stats
 from support import KEY, keys, slow
 
 import jaxopts as jo
-from jaxopts.analysis import betweenness_centrality
+from jaxopts.analysis import betweenness_centrality, value_gaps
+from jaxopts.analysis.hops import Case, route
 from jaxopts.core.streams import key_words
 from jaxopts.graph import laplacian, routing
 from jaxopts.graph.distances import adjacency
-from jaxopts.studies import lemma
-from jaxopts.studies.routing import Case, route
 
 # Greedy hops on an n × n lattice for r = 0, 1, 2 and 3, ± 1%, from an independent implementation.
 HOPS = {
@@ -82,7 +81,7 @@ def test_a_noisy_corridor_has_the_corrected_generating_function(x64):
 
 
 def test_only_lemma_1s_lower_bound_fails_and_only_off_the_way_to_the_goal():
-    grid = lemma.Grid()
+    grid = value_gaps.Grid()
     for cell in ((0, 0), (7, 9), (10, 10)):
         pairs = grid.pairs(grid.world.state_at(*cell))
         assert not pairs.above.any() and not (pairs.below & pairs.on_the_way).any()

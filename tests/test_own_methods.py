@@ -8,7 +8,7 @@ import pytest
 from own_methods import broken
 
 import jaxopts as jo
-from jaxopts.sweeps import methods
+from jaxopts.registry import fingerprint, own_code
 
 SPEC = {"steps": 200, "seeds": 3, "domain": {"name": "open-grid", "rows": 2, "cols": 3}}
 
@@ -52,10 +52,10 @@ def test_a_shard_that_kills_every_worker_stops_the_sweep(tmp_path):
 def test_a_worker_refuses_code_that_changed_since_it_was_imported(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "edited.py").write_text("method = 1")
-    methods.check_sources({"edited:method": methods.source_digest("edited:method")})
+    own_code.OwnCode(files={"edited": fingerprint.file_checksum("edited")}).install()
     (tmp_path / "edited.py").write_text("method = 2")
     with pytest.raises(ValueError, match="restart the workers"):
-        methods.check_sources({"edited:method": methods.source_digest("edited:method")})
+        own_code.OwnCode(files={"edited": fingerprint.file_checksum("edited")}).install()
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_a_worker_refuses_code_that_changed_since_it_was_imported(tmp_path, monk
         ({"name": "own_methods:traced", "many": 1}, "unexpected keyword argument 'many'"),
         ({"name": "own_methods:absent"}, "has no attribute 'absent'"),
         ({"name": "absent:method"}, "No module named 'absent'"),
-        ({"name": "__main__:method"}, "a module of its own"),
+        ({"name": "__main__:method"}, "give the object itself"),
     ],
 )
 def test_a_faulty_method_is_explained_before_any_work(tmp_path, table, message):

@@ -80,7 +80,7 @@ def running(start, spec, undisturbed, tmp_path):
     """A sweep on two workers that has just stored its first shard."""
     sweep = start(*JAXOPTS, "run", spec, "--out", tmp_path, "--workers", 2)
     wait_until(lambda: shards(tmp_path))
-    return sweep, sweep.children()
+    return sweep, [child for child in sweep.children() if "LokyProcess" in str(child.cmdline())]
 
 
 def shards(folder):

@@ -7,11 +7,11 @@ from scipy import stats
 from support import assert_refused, cli
 
 import jaxopts as jo
+from jaxopts.analysis import summary
 from jaxopts.analysis.statistics import Estimate
 from jaxopts.reports import plots
 from jaxopts.reports.comparison import Series, compare
 from jaxopts.reports.style import styled
-from jaxopts.sweeps import store, summary
 
 LABELS = ["=1+1", r"_<script>$\oops$"]
 SPEC = {
@@ -56,7 +56,7 @@ def test_differences_are_paired_t_tests_over_the_drawn_tasks(folder):
 def test_the_curves_show_the_means_even_when_read_in_blocks(folder, monkeypatch):
     monkeypatch.setattr(summary, "_BLOCK_VALUES", 36)
     with styled():
-        (axes,) = plots.learning_curves(summary.Summary(store.scan(folder))).axes
+        (axes,) = plots.learning_curves(summary.Summary(jo.sweeps.load(folder))).axes
     drawn = [line.get_ydata()[1:] for line in axes.lines]
     np.testing.assert_allclose(drawn, jo.sweeps.load(folder).curve.mean(["task", "seed"]), 1e-5)
     assert axes.get_legend().get_texts()[1].get_text().startswith(LABELS[1])

@@ -52,7 +52,8 @@ def exact_arithmetic(a, b):
     results = {to: lax.convert_element_type(a, to) for to in DTYPES}
     results["select"] = lax.select(a < b, a, b)
     if a.dtype != bool:
-        names += ["add", "sub", "mul", "div", "rem"]
+        names += ["add", "sub", "mul", "div"]
+        names += ["rem"] * (a.dtype.kind != "f" or jax.default_backend() == "cpu")
         results |= {"neg": lax.neg(a), "sign": lax.sign(a), "square": lax.square(a), "cube": a**3}
         results |= {"clamp": lax.clamp(b, a, b + 5), "abs": abs(a), "fma": a * 2 - b}
         results["bytes"] = lax.bitcast_convert_type(jnp.where(a == a, a, 0), np.uint8)

@@ -77,5 +77,5 @@ def test_another_size_is_not_mixed_in(study):
 
 
 def test_the_papers_size_shares_one_set_among_a_tasks_agents():
-    for spec in (small_world.spec(name, 10, 20) for name in DOMAINS):
+    for spec in small_world.specs(tasks=10, agents=20).values():
         assert (spec["tasks"], spec["seeds"], spec["agents_per_set"]) == (10, 20, 20)

@@ -1,10 +1,12 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from support import assert_refused, cli, write
 
-from jaxopts.sweeps.configs import configs_of, swept_parameters
+from jaxopts.sweeps.inputs import opened
 from jaxopts.sweeps.runner import open_sweep
-from jaxopts.sweeps.spec import read_spec, resolve
+from jaxopts.sweeps.spec import parse, read_spec
 
 SPEC = """
 steps = 100
@@ -28,11 +30,14 @@ rule = "nearer"
 """
 
 
+def configs_of(spec):
+    return opened(spec, Path())[0].configs
+
+
 def test_a_sweep_is_the_product_of_its_lists(tmp_path):
     configs = configs_of(read_spec(write(tmp_path / "s.toml", SPEC)))
-    found = [(c.agent["alpha"], c.parameters.get("options.r")) for c in configs]
+    found = [(c.parameters["agent.alpha"], c.parameters.get("options.r")) for c in configs]
     assert found == [(alpha, r) for alpha in (0.1, 0.5) for r in (None, 0, 1, 2)]
-    assert swept_parameters(configs) == ["agent.alpha", "options.r"]
 
 
 @pytest.mark.parametrize(
@@ -51,17 +56,18 @@ def test_a_spec_reads_the_same_however_it_was_saved(tmp_path, retype):
 
 def test_a_dictionary_may_hold_arrays_and_ranges():
     options = {"name": "small-world", "r": np.array([0.5, 1]), "count": range(2, 4)}
-    spec = resolve({"steps": np.int64(5), "domain": {"name": "taxi"}, "options": options})
+    spec = parse({"steps": np.int64(5), "domain": {"name": "taxi"}, "options": options})
     assert len(configs_of(spec)) == 4
 
 
 def test_the_parts_of_a_union_are_swept_together():
     parts = [{"name": "random", "count": [1, 2]}, {"name": "small-world", "r": [1, 2]}]
     configs = configs_of(
-        resolve({"steps": 5, "domain": {"name": "taxi"}, "options": {"parts": parts}})
+        parse({"steps": 5, "domain": {"name": "taxi"}, "options": {"parts": parts}})
     )
-    assert [c.options_label for c in configs] == ["random+small-world"] * 4
-    assert swept_parameters(configs) == ["options.1.count", "options.r"]
+    assert [c.options.label for c in configs] == ["random+small-world"] * 4
+    found = [(c.parameters["options.1.count"], c.parameters["options.r"]) for c in configs]
+    assert found == [(1, 1), (1, 2), (2, 1), (2, 2)]
 
 
 @pytest.mark.parametrize(
@@ -87,7 +93,14 @@ def test_the_parts_of_a_union_are_swept_together():
         ("seeds = 2", "seeds = 1000000", "runs are past the limit"),
         ('"all"', '"every"', 'tasks must be "all" or a whole number'),
         ('"four-rooms"', '"four-rooms"\nsuccess = [1, 1.1]', "success must be between"),
-        ('"four-rooms"', '"four-rooms"\nmoves = [4, 8]', "a sweep has one domain"),
+        ('"all"', "[3, 104]", "tasks: a goal must be between 0 and 103, not 104"),
+        ('"all"', "[[0, 0]]", "tasks: cell 0,0 is a wall"),
+        ('"all"', "[[1, 1], 0]", "listed twice; for more runs"),
+        ('"all"', "[[1, 2, 3]]", "a state or a cell"),
+        ("[0.1, 0.5]", '{ name = "liner" }', 'unknown schedule "liner"'),
+        ("[0.1, 0.5]", '{ name = "linear", init_value = 1 }', "missing 2 required"),
+        ("[0.1, 0.5]", '{ name = "constant", value = 2 }', "on its schedule, must be between"),
+        ("[agent]", "[[method]]\n[agent]", r"either \[\[method\]\], or"),
         ("[0.1, 0.5]", str([n / 50_000 for n in range(50_000)]), "configurations are past"),
     ],
     ids=lambda value: value[:20],

@@ -6,7 +6,7 @@ import pytest
 from support import KEY, as_users_run, assert_refused, cli
 
 import jaxopts as jo
-from jaxopts.studies.tuning import halves
+from jaxopts.analysis.tuning import halves
 
 # Means and standard errors of the total reward.
 FIGURE_5 = {0: 18.7, 0.5: 18.8, 0.75: 18.7, 1: 18.5, 1.5: 17.2, 2: 15.6, 3: 11.8, 4: 9.5, 6: 7.7}

@@ -14,8 +14,7 @@ from jaxopts.agents.model_based import ModelMemory
 from jaxopts.agents.option_critic import LearntOptions
 from jaxopts.agents.tally import Tally
 from jaxopts.cli import app
-from jaxopts.domains.sources import BUILT_IN, defaults_of
-from jaxopts.sweeps.methods import AGENTS, DISCOVERY
+from jaxopts.registry.names import AGENTS, DOMAINS, METHODS, defaults_of
 from jaxopts.sweeps.spec import Spec
 
 HERE = Path(__file__).parent
@@ -63,8 +62,8 @@ def flags():
 
 
 def spec_keys():
-    domains = BUILT_IN | {"map": jo.domains.read_map, "npz": jo.domains.read_npz}
-    for table, known in {"domain": domains, "agent": AGENTS, "options": DISCOVERY}.items():
+    domains = DOMAINS | {"map": jo.domains.read_map, "npz": jo.domains.read_npz}
+    for table, known in {"domain": domains, "agent": AGENTS, "options": METHODS}.items():
         for name, function in known.items():
             yield f"spec [{table}] {name}: {', '.join(defaults_of(function))}".rstrip(": ")
 
@@ -85,7 +84,7 @@ def test_the_surface_is_the_pinned_one():
         longer = re.escape(line.removesuffix(")")) + r"(, \w+=[^,]+)+\)"
         return any(re.fullmatch(longer, new) for new in found)
 
-    assert found == [line for line in pinned if line in found or not has_grown(line)]
+    assert sorted(found) == sorted(line for line in pinned if line in found or not has_grown(line))
 
 
 def test_the_manual_names_all_of_it():

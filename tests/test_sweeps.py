@@ -10,14 +10,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from jax.extend.random import threefry_2x32
 from support import KEY, cli, write
 
 import jaxopts as jo
 from jaxopts.reports.report import write_report
-from jaxopts.sweeps import compute, dataset, keys, local
-from jaxopts.sweeps.devices import Workforce
-from jaxopts.sweeps.runner import open_sweep, planned
-from jaxopts.sweeps.shards import plan_work
+from jaxopts.sweeps import dataset, executors, simulate
+from jaxopts.sweeps.executors import Processes, Workforce
+from jaxopts.sweeps.runner import Schedule, open_sweep
+from jaxopts.sweeps.schedule import sized
 
 SPEC = {
     "steps": 300,
@@ -47,6 +48,12 @@ def folder(finished, tmp_path):
     return Path(shutil.copytree(finished, tmp_path / "copy"))
 
 
+def key_of(stream, task, index):
+    """Threefry of the task and the index, under the spec's seed and a stream."""
+    words = threefry_2x32(np.uint32([0, 5]), np.uint32([stream, 0]))
+    return jax.random.wrap_key_data(threefry_2x32(words, np.uint32([task, index])))
+
+
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
@@ -57,9 +64,9 @@ def test_each_run_is_the_one_that_the_library_gives(finished):
     assert results.done.all() and results.step.values.tolist()[:2] == [43, 86]
     for config, task, seed in [(0, 0, 0), (3, 1, 2), (6, 2, 3)]:
         one = results.isel(config=config, task=task, seed=seed)
-        set_key, r = keys.option_keys(5, task, seed // 2, 0), float(one["options.r"])
+        set_key, r = key_of(1, task, seed // 2), float(one["options.r"])
         run = jo.learn(
-            keys.run_keys(5, task, seed),
+            key_of(0, task, seed),
             world.task(int(one.goal), float(one.discount)),
             jo.agents.MacroQ(alpha=float(one["agent.alpha"]), epsilon=0.1),
             jo.discovery.small_world(set_key, world, r, count=5),
@@ -81,7 +88,7 @@ def test_the_table_has_a_column_for_each_swept_parameter(finished):
 
 def test_a_shard_stands_alone(finished):
     shard = xr.load_dataset(next((finished / "shards").iterdir()))
-    assert shard.format_version == 1 and json.loads(shard.versions)["jax"] == jax.__version__
+    assert shard.format_version == 2 and json.loads(shard.versions)["jax"] == jax.__version__
     assert json.loads(shard.experiment)["spec"]["options"][0]["rule"] == "nearer"
 
 
@@ -104,7 +111,7 @@ def test_extending_computes_only_the_new_runs_and_changes_no_old_file(folder, tm
         ({"seed": 6}, "seed = 5"),
         ({"tasks": "all"}, "tasks = 3"),
         ({"discount": [0.8, 0.9]}, "discount = 0.95"),
-        ({"domain": SPEC["domain"] | {"rows": 4}}, "another form of the domain"),
+        ({"domain": SPEC["domain"] | {"rows": 4}}, "domain.rows = 3"),
         ({"domain": SPEC["domain"] | {"success": 1}}, "domain.success = 0.8"),
     ],
 )
@@ -128,9 +135,9 @@ def test_somebody_elses_table_is_not_overwritten(tmp_path):
 
 
 def test_a_batch_that_runs_out_of_memory_is_halved_and_gives_the_same_bits(tmp_path, monkeypatch):
-    (work,) = plan_work([open_sweep(SPEC, tmp_path)], Workforce(workers=1, memory=10**9))
-    shard, run, sizes = next(work.shards()), compute._Kit.run, []
-    expected = compute.compute(shard)[0]
+    (work,) = sized([open_sweep(SPEC, tmp_path)], Workforce(workers=1, memory=10**9))
+    shard, run, sizes = next(work.shards()), simulate._Learner.run, []
+    expected = shard().variables
 
     def within(most):
         def cramped(kit, settings, task, *rest):
@@ -139,8 +146,8 @@ def test_a_batch_that_runs_out_of_memory_is_halved_and_gives_the_same_bits(tmp_p
                 raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
             return run(kit, settings, task, *rest)
 
-        monkeypatch.setattr(compute._Kit, "run", cramped)
-        return compute.compute(shard)[0]
+        monkeypatch.setattr(simulate._Learner, "run", cramped)
+        return shard().variables
 
     np.testing.assert_equal(within(shard.batch // 3), expected)
     assert sizes == [shard.batch, shard.batch // 2, *[shard.batch // 4] * 4]
@@ -175,8 +182,8 @@ def test_a_damaged_record_is_made_up_for_by_the_shards(folder, finished):
 
 def test_a_newer_format_is_refused(folder):
     record = next(folder.glob("spec-*"))
-    record.write_text(json.dumps(json.loads(record.read_text()) | {"format_version": 2}))
-    with pytest.raises(ValueError, match="format version 2"):
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"format_version": 3}))
+    with pytest.raises(ValueError, match="format version 3"):
         jo.sweeps.load(folder)
 
 
@@ -221,8 +228,9 @@ def test_arrays_are_a_domain_and_stranded_runs_are_reported(tmp_path):
 def test_configurations_of_one_shape_share_a_compilation(tmp_path):
     options = [SPEC["options"], {"name": "neighbour", "count": 5}, {"name": "none"}]
     spec = SPEC | {"options": options, "domain": SPEC["domain"] | {"success": [0.5, 1]}}
-    with planned([open_sweep(spec, tmp_path)]) as plan:
-        assert (plan.runs, plan.steps, plan.compilations) == (384, 384 * 300, 2)
+    plan = Schedule([open_sweep(spec | {"seeds": 10**5}, tmp_path)], Processes(1, 1))
+    assert (plan.runs, plan.steps, plan.compilations) == (96 * 10**5, 96 * 10**5 * 300, 2)
+    assert Schedule([open_sweep(spec, tmp_path)], Processes(1, 1)).compilations == 1
 
 
 def test_batches_are_sized_by_bytes_and_what_cannot_fit_is_refused(tmp_path):
@@ -230,7 +238,7 @@ def test_batches_are_sized_by_bytes_and_what_cannot_fit_is_refused(tmp_path):
     run_bytes = sweep.groups[0].run_bytes
 
     def batch(**workforce):
-        return plan_work([sweep], Workforce(workers=1, **workforce))[0].batch
+        return sized([sweep], Workforce(workers=1, **workforce))[0].batch
 
     assert batch(memory=10**10) == 256 < 50_000 < batch(memory=10**10, gpus=1)
     assert batch(memory=20 * run_bytes) == 10
@@ -260,7 +268,7 @@ def test_a_script_needs_no_main_guard(tmp_path, finished):
 def test_each_worker_sees_one_of_the_visible_gpus(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,2")
     workforce = Workforce(workers=3, memory=1, gpus=2)
-    seen = [local._environment(n, workforce)["CUDA_VISIBLE_DEVICES"] for n in range(3)]
+    seen = [executors.environment(n, workforce)["CUDA_VISIBLE_DEVICES"] for n in range(3)]
     assert seen == ["5", "2", "5"]
 
 

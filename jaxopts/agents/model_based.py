@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 
 from jaxopts.agents.agent import Experience, Setting
 from jaxopts.agents.tally import Tally, empty_tally, record, rediscounted
+from jaxopts.compiler.primitive import compiled
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.pytrees import is_traced
@@ -52,7 +53,7 @@ def first_memory(setting: Setting, max_reward: ArrayLike, c: ArrayLike) -> Model
     q, model = setting.q, empty_tally(setting)
     reward = jnp.asarray(max_reward, q.dtype)
     # Where all rewards are negative, the best that can happen is an episode of one step.
-    max_value = jnp.maximum(reward, reward / jnp.maximum(1 - setting.discount, 1e-7))
+    max_value = jnp.maximum(reward, _quotient(reward, jnp.maximum(1 - setting.discount, 1e-7)))
     return ModelMemory(
         model=model,
         q=q + max_value,
@@ -92,3 +93,9 @@ def planned(memory: ModelMemory, q: jax.Array, guide: jax.Array) -> ModelMemory:
     return dataclasses.replace(
         memory, q=q, _policy=policy.astype(jnp.int32), _stale=jnp.bool_(False)
     )
+
+
+def _quotient(a: jax.Array, b: jax.Array) -> jax.Array:
+    """a / b. XLA's own is only nearly right on a GPU, and the last bit decides R-max's ties."""
+    exact = functools.partial(compiled, jnp.divide, "auto")
+    return jax.lax.platform_dependent(a, b, cuda=exact, default=jnp.divide)

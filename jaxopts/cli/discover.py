@@ -113,18 +113,13 @@ def _parameter(text: str) -> tuple[str, Any]:
 
 def _calls(method: str | None, parameters: dict[str, Any]) -> list[_Call]:
     """Each method of a union, with the parameters that it takes."""
-    from jaxopts.core.checks import plain_name, unknown
-    from jaxopts.domains.sources import defaults_of
-    from jaxopts.sweeps.methods import DISCOVERY, find, is_custom
+    from jaxopts.registry.names import METHODS, defaults_of
 
     sys.path.append(str(Path.cwd()))
     calls = []
-    for text in [] if method is None else method.split("+"):
-        name = text.strip() if is_custom(text) else plain_name(text)
-        if not is_custom(name) and name not in DISCOVERY:
-            raise unknown("method", text, DISCOVERY)
-        function = find(name, DISCOVERY)
-        taken = defaults_of(function) if callable(function) else {}
+    for name in [] if method is None else map(METHODS.spelt, method.split("+")):
+        function = METHODS.find(name)
+        taken = defaults_of(function)
         calls.append((name, function, {k: v for k, v in parameters.items() if k in taken}))
     for name in parameters:
         if not any(name in taken for _, _, taken in calls):
@@ -137,13 +132,13 @@ def _run(calls: list[_Call], world: "Domain", seed: int) -> "list[OptionSet]":
     import jax
 
     from jaxopts.core.checks import naming
-    from jaxopts.sweeps.conformance import check_discovery
-    from jaxopts.sweeps.methods import is_custom
+    from jaxopts.registry.conformance import check_discovery
+    from jaxopts.registry.names import is_own
 
     key, sets = jax.random.key(seed), []
     for index, (name, function, parameters) in enumerate(calls):
         with naming(name):
-            if is_custom(name):
+            if is_own(name):
                 check_discovery(function, world, **parameters)
             own_key = jax.random.fold_in(key, index) if index else key
             sets.append(function(own_key, world, **parameters))

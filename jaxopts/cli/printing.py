@@ -13,8 +13,9 @@ from rich.table import Table
 from rich.text import Text
 
 if TYPE_CHECKING:
-    from jaxopts.sweeps.runner import Plan
-    from jaxopts.sweeps.summary import Summary
+    from xarray import Dataset
+
+    from jaxopts.sweeps.runner import Schedule
 
 INTERRUPTED = 130
 
@@ -52,15 +53,15 @@ def size(count: float) -> str:
     return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"
 
 
-def carry_out(plan: "Plan") -> "list[Summary]":
-    """Carries out a plan under a progress bar."""
+def carry_out(plan: "Schedule") -> "list[Dataset]":
+    """Carries out a schedule under a progress bar."""
     if not plan.runs:
         print("All runs are already done.", file=sys.stderr)
         return plan.carry_out()
-    workers = min(plan.workforce.workers, plan.shards)
+    workers = plan.workers
     print(
         f"Computing {plan.runs:,} runs ({plan.steps:,} steps) on {workers} "
-        f"{'GPU' if plan.workforce.gpus else 'CPU'} worker{'s' * (workers != 1)}.",
+        f"{'GPU' if plan.gpus else 'CPU'} worker{'s' * (workers != 1)}.",
         file=sys.stderr,
     )
     columns = (

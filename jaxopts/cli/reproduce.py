@@ -1,8 +1,6 @@
 """`jaxopts reproduce`."""
 
-import importlib
-import inspect
-import sys
+import contextlib
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,6 +17,8 @@ _STUDIES = (
     "option-planning",
     "leaderboard",
 )
+_MAX_DEFAULT_WORKERS = 4
+"""A study is largely compilation, so more workers would add memory but little speed."""
 
 
 def reproduce(
@@ -55,7 +55,7 @@ def reproduce(
 ) -> None:
     """Run a published experiment, and compare it with the published results."""
     from jaxopts.core.checks import check_count, plain_name, unknown
-    from jaxopts.studies.findings import Bench
+    from jaxopts.sweeps.executors import Processes
 
     name = plain_name(study)
     if name not in _STUDIES:
@@ -64,30 +64,22 @@ def reproduce(
         check_count(flag, 1 if count is None else count)
     check_count("--seed", seed, 0, 2**32 - 1)
     flags: dict[str, Any] = {"tasks": tasks, "agents": agents, "seed": seed, "quick": quick}
-    settings = {flag: value for flag, value in flags.items() if value}
-    run = importlib.import_module(f"jaxopts.studies.{name.replace('-', '_')}").reproduce
-    # These only choose among a folder's sweeps, so they may change from one call to the next.
-    choices = {flag: value for flag, value in (("method", method), ("domain", domain)) if value}
-    for flag in (settings | choices).keys() - inspect.signature(run).parameters:
-        raise ValueError(f"--{flag} does not apply to {name}")
+    flags = {flag: value for flag, value in flags.items() if value}
+    words = [flag if value is True else f"{flag}-{value}" for flag, value in flags.items()]
+    folder = out or Path("results", "-".join([name, *words]))
+    flags |= {flag: value for flag, value in (("method", method), ("domain", domain)) if value}
+    with contextlib.closing(Processes(workers, _MAX_DEFAULT_WORKERS)) as executor:
+        executor.warm_up("jaxopts.sweeps.simulate")
+        from jaxopts.studies import runner
 
-    words = [flag if value is True else f"{flag}-{value}" for flag, value in settings.items()]
-    bench = Bench(
-        folder=out or Path("results", "-".join([name, *words])),
-        workers=workers,
-        carry_out=carry_out,
-        announce=lambda message: print(message, file=sys.stderr),
-    )
-    bench.reserve(name, settings)
-    findings = run(bench, **settings, **choices)
+        findings = runner.reproduce(name, flags, folder, executor, carry_out)
     for table in findings.tables:
         print(f"\n{table.title}")
         print_table(table.header, table.rows, table.text_columns)
     if findings.claims:
-        bench.write("claims", [claim._asdict() for claim in findings.claims])
         print("\nThe claims")
     for claim in findings.claims:
         print(f"{claim.verdict:<10}{claim.claim} ({claim.source}).\n{'':<12}{claim.evidence}")
     if findings.remark:
         print(f"\n{findings.remark}")
-    print(f"\nThe tables, data and plots are in {bench.folder}")
+    print(f"\nThe tables, data and plots are in {folder}")

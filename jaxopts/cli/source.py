@@ -53,26 +53,33 @@ class Source:
     @functools.cached_property
     def world(self) -> "Domain":
         """The domain."""
-        from jaxopts.domains.sources import check_not_a_typo, defaults_of, reader_of
+        from jaxopts.registry.names import DOMAINS, defaults_of, importing_from, world_from
 
-        if not Path(self.name).exists():
-            check_not_a_typo(self.name)
-        reader = reader_of(self.name)
-        for name in self.parameters:
-            if name not in defaults_of(reader):
-                raise ValueError(f"--{name.replace('_', '-')} does not apply to {self.name}")
-        return reader(**self.parameters)
+        with importing_from([str(Path.cwd())]):
+            reader = DOMAINS.find(self._path or DOMAINS.spelt(self.name))
+            for name in self.parameters:
+                if name not in defaults_of(reader):
+                    raise ValueError(f"--{name.replace('_', '-')} does not apply to {self.name}")
+            return world_from(reader, self.parameters, self.name, is_file=self._path is not None)
 
     @functools.cached_property
     def map(self) -> Any:
         """The parsed map file, or None."""
         from jaxopts.domains.maps import parse_map
-        from jaxopts.domains.sources import is_map, is_named
+        from jaxopts.registry.names import is_map
 
-        if is_named(self.name) or not is_map(self.name):
+        if self._path is None or not is_map(self._path):
             return None
         with warnings.catch_warnings(action="ignore"):  # `world` gives them
-            return parse_map(Path(self.name), self.parameters.get("format", "auto"))
+            return parse_map(self._path, self.parameters.get("format", "auto"))
+
+    @property
+    def _path(self) -> Path | None:
+        from jaxopts.core.checks import plain_name
+        from jaxopts.registry.names import DOMAINS
+
+        exists = plain_name(self.name) not in DOMAINS and Path(self.name).exists()
+        return Path(self.name) if exists or DOMAINS.is_file(self.name) else None
 
     def state(self, text: str) -> int:
         """The state that a --goal names: a cell, or a state's number."""
@@ -124,7 +131,7 @@ def with_source(command: Callable[..., None]) -> Callable[..., None]:
             command(Source(source, given), **arguments)
 
     argument = typer.Argument(
-        help="A built-in domain, a map, a graph, an .npz or .mat file, or gym:ID."
+        help="A built-in domain, a map, a graph, an .npz or .mat file, gym:ID or module:function."
     )
     first, *own = inspect.signature(command).parameters.values()
     flags = [

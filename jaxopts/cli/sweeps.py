@@ -1,5 +1,6 @@
 """`jaxopts run` and `jaxopts report`."""
 
+import contextlib
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,8 +10,8 @@ import typer
 from jaxopts.cli.printing import carry_out, print_facts, print_table, size
 
 if TYPE_CHECKING:
-    from jaxopts.sweeps.runner import Plan
-    from jaxopts.sweeps.summary import Summary
+    from jaxopts.analysis.summary import Summary
+    from jaxopts.sweeps.runner import Schedule
 
 _MAX_ROWS = 40
 
@@ -32,18 +33,23 @@ def run(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Check the spec and print what it would take.")
     ] = False,
+    recompute: Annotated[
+        bool, typer.Option("--recompute", help="Redo the configurations whose code has changed.")
+    ] = False,
 ) -> None:
     """Run a sweep, or whatever its result folder still lacks."""
-    from jaxopts.sweeps.runner import open_sweep, planned
+    from jaxopts.analysis.summary import Summary
+    from jaxopts.sweeps.runner import Schedule, executor_for, open_sweep
 
-    folder = out or Path("results", spec.stem)
-    sweep = open_sweep(spec, folder, None if part is None else _share(part), repair=not dry_run)
-    with planned([sweep], workers, scheduler) as plan:
+    folder, share = out or Path("results", spec.stem), None if part is None else _share(part)
+    sweep = open_sweep(spec, folder, share, recompute=recompute, repair=not dry_run)
+    with contextlib.closing(executor_for(workers, scheduler)) as executor:
+        plan = Schedule([sweep], executor)
         if dry_run:
             _print_plan(plan)
             return
-        (summary,) = carry_out(plan)
-    _print_scores(summary)
+        (dataset,) = carry_out(plan)
+    _print_scores(Summary(dataset))
     print(f"The results are in {folder}. For plots and tests: jaxopts report {folder}")
 
 
@@ -62,17 +68,18 @@ def _share(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-def _print_plan(plan: "Plan") -> None:
+def _print_plan(plan: "Schedule") -> None:
     (sweep,) = plan.sweeps
     configs, tasks, seeds = sweep.experiment.shape
-    device = "GPU" if plan.workforce.gpus else "CPU"
+    most = "up to " * bool(sweep.experiment.task_counts.min() < tasks)
+    device = "GPU" if plan.gpus else "CPU"
     print_facts(
         {
-            "runs": f"{plan.runs:,} to do, of {sweep.todo.size:,} = "
-            f"{configs:,} configurations × {tasks:,} tasks × {seeds:,} seeds",
+            "runs": f"{plan.runs:,} to do, of {sweep.experiment.task_counts.sum() * seeds:,} = "
+            f"{configs:,} configurations × {most}{tasks:,} tasks × {seeds:,} seeds",
             "steps": f"{plan.steps:,}",
             "compilations": f"{plan.compilations} in each worker, at most",
-            "workers": f"{min(plan.workforce.workers, plan.shards)} ({device})",
+            "workers": f"{plan.workers} ({device})",
             "memory": f"about {size(plan.worker_bytes)} for each worker",
             "disk": f"about {size(plan.disk_bytes)} in {plan.shards:,} shards",
         }
@@ -83,9 +90,11 @@ def _print_scores(summary: "Summary") -> None:
     from jaxopts.reports.style import number
 
     rows = [row for row in summary.rows if row["metric"] == "total_reward"]
-    header = [name for name in rows[0] if name not in ("domain", "metric")]
-    print(f"\nTotal reward on {summary.experiment.domain_label}, with 95% intervals")
-    print_table(header, [[number(row[name]) for name in header] for row in rows[:_MAX_ROWS]], 2)
+    hidden = ["metric", *["domain"] * (len(summary.labels["domain"]) == 1)]
+    header = [name for name in rows[0] if name not in hidden]
+    texts = len({"domain", "agent", "options", "method"}.intersection(header))
+    print(f"\nTotal reward on {summary.title}, with 95% intervals")
+    print_table(header, [[number(row[name]) for name in header] for row in rows[:_MAX_ROWS]], texts)
     print()
     if len(rows) > _MAX_ROWS:
         print(f"These are the first {_MAX_ROWS} of {len(rows):,} configurations.")
@@ -97,4 +106,4 @@ def _print_scores(summary: "Summary") -> None:
         if flagged := [row for row in summary.rows if row["metric"] == metric]:
             print(f"In {len(flagged):,} of the configurations, runs {trouble}.")
     if not summary.complete:
-        print(f"{summary.runs.sum():,} of {summary.contents.file.size:,} runs are done.")
+        print(f"{summary.runs.sum():,} of {summary.wanted:,} runs are done.")

@@ -58,9 +58,10 @@ def _shift(kind: str, move: Callable[[Value, Value], Value]) -> Callable[[Value,
 
     def shift(x: Value, distance: Value) -> Value:
         size = x.dtype.itemsize
-        bits, near = x.view(f"{kind}{size}"), distance.view(f"u{size}") < 8 * size
-        moved = move(bits, where(near, distance, 8 * size - 1).view(bits.dtype))
-        return (moved if kind == "i" else where(near, moved, 0)).view(x.dtype)
+        bits, far = x.view(f"{kind}{size}"), distance.view(f"u{size}")
+        moved = move(bits, intrinsic("umin", far, 8 * size - 1).view(bits.dtype))
+        # Given a choice between this and 0, LLVM reads only 32 bits of the distance for a GPU.
+        return move(moved, (far >= 8 * size).astype(bits.dtype)).view(x.dtype)
 
     return shift
 

@@ -1,6 +1,8 @@
-"""A trial of the GPU's kernels against XLA, before a process relies on them."""
+"""Trials of the GPU's kernels, before a process or a sweep relies on them."""
 
+import contextlib
 import functools
+import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -12,6 +14,9 @@ import numpy as np
 from jaxopts.compiler.threefry import threefry_rounds
 
 _RUNS, _STATES, _SLOTS = 150, 23, 5
+_REPEATED_RUNS, _MAX_XLA_STEPS = 16, 10**5
+
+Results = dict[str, np.ndarray]
 
 
 @functools.cache
@@ -30,6 +35,53 @@ def gpu() -> Any:
         return None
 
 
+def tried(compute: Callable[..., Results], backend: Any, steps: int) -> tuple[Results, Any]:
+    """The results of `compute(backend)` for a batch, and the back end that later ones can trust.
+
+    `compute(backend, runs)` repeats some of the batch's runs on the default device.
+    """
+    try:
+        if _is_repeatable(results := compute(backend), compute, steps):
+            return results, backend
+        problem = "gave other results than the CPU and XLA"
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if "RESOURCE_EXHAUSTED" in str(error):
+            raise
+        problem = _failure(error)
+    if backend == "compiled":
+        raise ValueError(f'the GPU\'s kernel {problem}; use backend = "auto"')
+    warnings.warn(f"the GPU's kernel {problem}, so these runs use XLA, which is slow", stacklevel=1)
+    return compute("xla"), "xla"
+
+
+def _is_repeatable(results: Results, compute: Callable[..., Results], steps: int) -> bool:
+    """Whether runs from all over a batch give the same when they are computed in another way.
+
+    Any other rounding can break a tie, and so send a run elsewhere. The CPU's kernel rounds as the
+    GPU's does, and XLA on the GPU starts from the same tables, so either may vouch for a run. XLA
+    would take minutes for long runs.
+    """
+    count = len(next(iter(results.values())))
+    runs = np.linspace(0, count - 1, _REPEATED_RUNS).round().astype(int)
+    judges: list[tuple[str, Any]] = []
+    with contextlib.suppress(RuntimeError):  # JAX_PLATFORMS may leave the CPU out
+        judges.append(("auto", jax.local_devices(backend="cpu")[0]))
+    judges += [("xla", None)] * (steps <= _MAX_XLA_STEPS or not judges)
+    agreed = np.zeros(len(runs), bool)
+    for backend, device in judges:
+        with jax.default_device(device):
+            again = compute(backend, runs)
+        close = [np.isclose(results[k][runs], again[k], 1e-5, 0, equal_nan=True) for k in again]
+        agreed |= np.column_stack(close).all(axis=1)
+        if agreed.all():
+            return True
+    return False
+
+
+def _failure(error: Exception) -> str:
+    return f"failed ({str(error).partition(chr(10))[0][:200]})"
+
+
 def _try(compiled: Callable[..., Any]) -> str:
     if (device := gpu()) is None:
         return ""
@@ -44,7 +96,7 @@ def _try(compiled: Callable[..., Any]) -> str:
             for walk in (functools.partial(compiled, _walk), _walk)
         )
     except Exception as error:
-        return f"failed ({str(error).partition(chr(10))[0][:200]})"
+        return _failure(error)
     return "" if all(map(np.array_equal, ours, theirs)) else "gave other results than XLA"
 
 

@@ -25,6 +25,10 @@ BACKENDS = get_args(Backend)
 _ON_TRIAL: Any = "on trial"
 """Like "compiled", for the guard's own kernel, which can't wait for the guard."""
 
+_UNSHARDED = (
+    "each device computes the whole batch of a compiled loop; use jax.shard_map to share it"
+)
+
 T = TypeVar("T")
 Axes = tuple[tuple[int, ...], ...]
 
@@ -56,6 +60,11 @@ def compiled(function: Callable[..., T], backend: Backend, *arguments: Any) -> T
         backend=backend,
     )
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+
+def gpu_doubt() -> str:
+    """What went wrong in this process's trial of its GPU, if anything."""
+    return guard.doubt(_on_trial)
 
 
 def _plain_type(aval: Any) -> jax.ShapeDtypeStruct:
@@ -190,6 +199,8 @@ def _lower(platform: str, context: Any, *operands: Any, **params: Any) -> Any:
         except Unsupported as error:
             _fall_back(backend, error)
         else:
+            if runs > 1 and getattr(context.module_context.axis_context, "num_devices", 1) > 1:
+                warnings.warn(_UNSHARDED, stacklevel=1)
             return _lower_call(context, operands, call, np.array([runs, *sizes], np.int32))
     return _lower_for_xla(context, *operands, **params | {"backend": "xla"})
 
@@ -199,8 +210,8 @@ def _call_on(platform: str, signature: Signature, runs: int, backend: str) -> Ca
 
     if platform == "cpu":
         return cpu.call(signature, runs)
-    if backend != _ON_TRIAL and (doubt := guard.doubt(_on_trial)):
-        raise Unsupported(f"this GPU, on which a trial kernel {doubt}")
+    if backend != _ON_TRIAL and (doubt := gpu_doubt()):
+        raise Unsupported(f"confidence on this GPU, where a trial kernel {doubt}")
     return gpu.call(signature, runs)
 
 

@@ -1,11 +1,14 @@
 """Reading text and arrays, and writing files so that a crash never leaves half of one."""
 
 import contextlib
+import csv
+import io
+import math
 import os
 import uuid
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -60,10 +63,25 @@ def write_atomically(path: Path, content: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
-def check_version(path: Path, found: object, supported: int) -> None:
+def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Writes rows that all have the same keys. A missing value is an empty cell."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(rows[0])
+    writer.writerows([_cell(value) for value in row.values()] for row in rows)
+    write_atomically(path, text.getvalue().encode())
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, str) and value.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")):
+        return "'" + value  # or a spreadsheet would run it as a formula
+    return "" if isinstance(value, float) and math.isnan(value) else value
+
+
+def check_version(path: Path, found: object, newest: int) -> None:
     """Refuses a stored file whose format this release doesn't know."""
-    if found != supported:
+    if found not in range(1, newest + 1):
         raise ValueError(
-            f"{path} has format version {found}, but this jaxopts reads version {supported}; "
+            f"{path} has format version {found}, but this jaxopts reads up to {newest}; "
             "upgrade jaxopts"
         )

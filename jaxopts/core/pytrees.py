@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.custom_batching import custom_vmap
 from jax.typing import DTypeLike
 
 T = TypeVar("T")
@@ -141,3 +142,21 @@ def on_host(function: Callable[..., Any], shapes: Any, *arguments: Any) -> Any:
     if is_traced(arguments):
         return jax.pure_callback(apply, shapes, *arguments, vmap_method="sequential")
     return jax.tree.map(as_array, apply(*arguments))
+
+
+def batch_shapes(function: Callable[..., T], *arguments: Any) -> tuple[T, T]:
+    """The shapes of a function's result, and whether `vmap` gives each leaf a batch axis."""
+    found = []
+
+    @custom_vmap
+    def watched(result: T, arguments: Any) -> T:
+        return result
+
+    @watched.def_vmap
+    def _(size: int, batched: list[Any], result: T, arguments: Any) -> tuple[T, Any]:
+        found.append(batched[0])
+        return result, batched[0]
+
+    batch = jax.tree.map(lambda value: np.asarray(value)[None], arguments)
+    shapes = jax.eval_shape(jax.vmap(lambda *each: watched(function(*each), each)), *batch)
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), shapes), found[0]

@@ -10,6 +10,7 @@ from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.pytrees import require_concrete
 from jaxopts.discovery.path_options import check_rule, paths_to
+from jaxopts.discovery.traits import traits
 from jaxopts.domains.domain import Domain, graph_of
 from jaxopts.graph.betweenness import EXACT_STATES, centrality, local_maxima
 from jaxopts.graph.distances import adjacency
@@ -17,6 +18,7 @@ from jaxopts.graph.distances import adjacency
 _MOST_SAMPLED = 100
 
 
+@traits(one_set_per="sweep")
 def betweenness(
     key: jax.Array, world: Domain | MDP, *, rule: str = "nearer", exact: bool = False
 ) -> OptionSet:

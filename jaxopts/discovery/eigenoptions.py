@@ -9,6 +9,7 @@ from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet, build_menu, from_tables
 from jaxopts.core.pytrees import require_concrete
 from jaxopts.discovery.path_options import check_rule, check_table_size, round_trips
+from jaxopts.discovery.traits import traits
 from jaxopts.domains.domain import Domain, graph_of
 from jaxopts.graph.distances import adjacency, moves
 from jaxopts.graph.laplacian import MAX_VECTORS, extremes, smoothest
@@ -18,6 +19,7 @@ from jaxopts.planning.endings import action_chain
 _TIE = 1e-7
 
 
+@traits(one_set_per="sweep")
 def eigenoptions(
     key: jax.Array,
     world: Domain | MDP,

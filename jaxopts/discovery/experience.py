@@ -20,6 +20,7 @@ from jaxopts.core.streams import key_words
 from jaxopts.discovery.betweenness import bottlenecks
 from jaxopts.discovery.path_options import check_table_size, paths_to
 from jaxopts.discovery.small_world import check_exponent, target_drawer
+from jaxopts.discovery.traits import traits
 from jaxopts.domains.domain import Domain, as_domain, goal_states, graph_of
 from jaxopts.domains.grids import GOAL_REWARD, STEP_REWARD
 from jaxopts.graph.distances import adjacency, moves
@@ -31,6 +32,7 @@ _DISTANCES = ("graph", "experience")
 _MAX_TASKS, _MAX_VISITS, _FEW_VISITS = 1000, 1024, 32
 
 
+@traits(traced=True, one_set_per="seed", learnt=True)
 def learnt_small_world(
     key: jax.Array,
     world: Domain | MDP,
@@ -89,6 +91,7 @@ def learnt_small_world(
     return from_tables(menu, rows, policy, stops[:count], actions=world.num_actions)
 
 
+@traits(traced=True, one_set_per="seed", learnt=True)
 def learnt_betweenness(
     key: jax.Array,
     world: Domain | MDP,
@@ -111,7 +114,7 @@ def learnt_betweenness(
     check_count("budget", budget, len(subgoals))
     keys = jax.random.split(key, (2, len(subgoals)))
     steps = np.int32(budget // len(subgoals))
-    q = _run_errands(keys[0], mdp, subgoals, tables(paths)[2], agent, steps)
+    q = _train_to_subgoals(keys[0], mdp, subgoals, tables(paths)[2], agent, steps)
     return unchecked_replace(paths, _policy=_greedy(keys[1], q).astype(policy_dtype(mdp)))
 
 
@@ -171,7 +174,7 @@ def _train(keys: jax.Array, world: Domain, goals: jax.Array, agent: Any, steps: 
 
 
 @jax.jit
-def _run_errands(
+def _train_to_subgoals(
     keys: jax.Array, mdp: MDP, subgoals: jax.Array, stops: jax.Array, agent: Any, steps: jax.Array
 ) -> jax.Array:
     """Q for each subgoal. To end anywhere else costs as much as to wander for ever."""
@@ -182,8 +185,8 @@ def _run_errands(
         costs = jnp.where(ends, lost, STEP_REWARD)
         rewards = jnp.where(mdp.successors == subgoal, GOAL_REWARD, costs)
         start = (~stops / (~stops).sum()).astype(rewards.dtype)
-        errand = unchecked_replace(mdp, rewards=rewards, terminates=ends, start=start)
-        return train(key, errand, agent, steps)
+        task = unchecked_replace(mdp, rewards=rewards, terminates=ends, start=start)
+        return train(key, task, agent, steps)
 
     return jax.vmap(one)(keys, subgoals, stops)
 

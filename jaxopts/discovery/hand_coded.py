@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxopts.core.options import OptionSet, build_menu, from_tables
 from jaxopts.core.pytrees import require_concrete
+from jaxopts.discovery.traits import traits
 from jaxopts.domains.domain import Domain, as_domain
 from jaxopts.domains.grids import four_rooms_floor, room_numbers
 from jaxopts.planning.solve import solve
@@ -14,6 +15,7 @@ from jaxopts.planning.solve import solve
 _UPPER_DOOR, _RIGHT_DOOR = (3, 6), (7, 9)
 
 
+@traits(one_set_per="sweep")
 def hand_coded(key: jax.Array, world: Domain) -> OptionSet:
     """Options from the rooms to two doors, and from those doors to each goal; no primitives.
 

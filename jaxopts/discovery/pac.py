@@ -15,12 +15,14 @@ from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.discovery.family import SAMPLES, STEPS, TASKS, Family, Tasks, family_of
 from jaxopts.discovery.partial_policies import PartialPolicy, from_partial_policies
+from jaxopts.discovery.traits import traits
 from jaxopts.domains.domain import Domain
 from jaxopts.planning.cost import option_cost, primitive_cost
 
 _IMPROVEMENT = 1e-6
 
 
+@traits(one_set_per="seed", learnt=True, cost=["tasks", "steps"])
 def pac(
     key: jax.Array,
     world: Domain | MDP,
@@ -54,6 +56,7 @@ def pac(
     return _Search(solved, float(epsilon), max_successors).run()
 
 
+@traits(one_set_per="seed", learnt=True, cost=["tasks", "steps"])
 def pruned(
     key: jax.Array,
     world: Domain | MDP,

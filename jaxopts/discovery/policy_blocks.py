@@ -14,11 +14,13 @@ from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.discovery.family import SAMPLES, STEPS, TASKS, Family, Tasks, family_of
 from jaxopts.discovery.partial_policies import PartialPolicy, from_partial_policies
+from jaxopts.discovery.traits import traits
 from jaxopts.domains.domain import Domain
 
 _MAX_POLICIES = 128
 
 
+@traits(one_set_per="seed", learnt=True, cost=["tasks", "steps"])
 def policy_blocks(
     key: jax.Array,
     world: Domain | MDP,

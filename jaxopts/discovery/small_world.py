@@ -14,6 +14,7 @@ from jaxopts.core.options import EMPTY, OptionSet, from_tables, no_options
 from jaxopts.core.pytrees import is_traced, on_host
 from jaxopts.core.streams import key_words
 from jaxopts.discovery.path_options import check_rule, check_table_size, path_tables
+from jaxopts.discovery.traits import traits
 from jaxopts.domains.domain import Domain, graph_of
 from jaxopts.graph import kleinberg
 from jaxopts.graph.distances import UNREACHABLE, adjacency, has_state_at
@@ -22,6 +23,7 @@ _MEASURES = ("distance", "rank")
 _FAR = (2, UNREACHABLE)
 
 
+@traits(traced=True, varying=["r"])
 def small_world(
     key: jax.Array,
     world: Domain | MDP,
@@ -50,6 +52,7 @@ def small_world(
     return _random_paths(key, graph_of(world), r, _FAR, count, rule, by == "rank")
 
 
+@traits(traced=True)
 def random(
     key: jax.Array, world: Domain | MDP, count: int = 200, *, rule: str = "nearer"
 ) -> OptionSet:
@@ -57,6 +60,7 @@ def random(
     return small_world(key, world, 0.0, count, rule=rule)
 
 
+@traits(traced=True)
 def neighbour(
     key: jax.Array, world: Domain | MDP, count: int = 200, *, rule: str = "nearer"
 ) -> OptionSet:

@@ -11,12 +11,14 @@ from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.pytrees import require_concrete
 from jaxopts.discovery.path_options import check_rule, paths_to
+from jaxopts.discovery.traits import traits
 from jaxopts.domains.domain import Domain, as_domain, graph_of
 
 _PLACE = r"\(?(-?\d+)(?:\s*,\s*(-?\d+))?\)?"
 _FORMS = 'a list of states or of cells, such as [25, 62] or [[3, 6], [7, 9]], or text: "3,6 7,9"'
 
 
+@traits(one_set_per="sweep")
 def subgoals(
     key: jax.Array, world: Domain | MDP, states: Any = "", *, rule: str = "nearer"
 ) -> OptionSet:

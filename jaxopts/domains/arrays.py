@@ -12,14 +12,15 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from jaxopts.core.checks import naming, plain_name, refuse_where, unknown
+from jaxopts.core.checks import check_number, naming, plain_name, refuse_where, unknown
 from jaxopts.core.files import MAX_ARCHIVE_BYTES, read_arrays
 from jaxopts.core.mdp import MDP
 from jaxopts.domains.domain import Domain
 from jaxopts.domains.foreign import refuse_foreign
 from jaxopts.domains.grids import DISCOUNT
 
-_SHARED = ("rewards", "discount", "start", "available")
+_TASKS = ("goals", "goal_reward")
+_SHARED = ("rewards", "discount", "start", "available", *_TASKS)
 _WORDS, _VECTORS = ("layout", "rewards_on"), ("start", "terminal", "s_indices", "a_indices")
 _DENSE = ("transitions", *_SHARED, *_VECTORS[1:], *_WORDS)
 _OUTCOMES = ("successors", "probabilities", *_SHARED, "terminates", "reward_noise")
@@ -33,10 +34,11 @@ _QUANTECON = {"q": "transitions", "beta": "discount"}
 
 
 def read_npz(path: str | os.PathLike[str], layout: str = "auto") -> Domain:
-    """The domain whose only task is the MDP in an .npz or a .mat file.
+    """The domain of the MDP in an .npz or a .mat file. Without `goals`, that is its only task.
 
-    The arrays are named like the arguments of `MDP.from_dense`, or like those of `MDP`. `layout`
-    overrides the file's own, and the discount is 0.9 unless the file has one.
+    The arrays are named like the arguments of `MDP.from_dense`, or like those of `MDP`. `goals` and
+    `goal_reward` are as in `Domain`. `layout` overrides the file's own, and the discount is 0.9
+    unless the file has one.
     """
     path = Path(path)
     meanings: dict[str, str] = {}
@@ -56,8 +58,24 @@ def read_npz(path: str | os.PathLike[str], layout: str = "auto") -> Domain:
     if "q" in map(str.lower, meanings):
         arrays.setdefault("layout", np.array("sas"))
     arrays = _as_mdptoolbox(arrays) if is_matlab else arrays
+    tasks: Any = {name: np.squeeze(arrays.pop(name)) for name in _TASKS if name in arrays}
     with naming(path):
-        return Domain(dynamics=_mdp(arrays, layout))
+        dynamics = _mdp(arrays, layout)
+        if "goals" in tasks:
+            tasks["goals"] = _goals(tasks["goals"], dynamics.num_states, first=int(is_matlab))
+        return Domain(dynamics=dynamics, **tasks)
+
+
+def _goals(given: np.ndarray, states: int, first: int) -> np.ndarray:
+    """The states of a mask [S], or of their numbers, which count from `first`."""
+    if given.dtype == bool and given.shape == (states,):
+        return np.flatnonzero(given)
+    if given.ndim > 1 or given.dtype.kind not in "iuf" or (given % 1).any():
+        raise ValueError("goals must be a vector of states' numbers, or a boolean mask [S]")
+    if len(np.unique(given)) < given.size:
+        raise ValueError("goals lists a state twice; to give a mask, save it as booleans")
+    check_number("a goal", given, first, states - 1 + first)
+    return given.astype(int) - first
 
 
 def _meanings(names: list[str]) -> dict[str, str]:

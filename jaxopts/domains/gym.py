@@ -1,6 +1,7 @@
 """Looks up a Gymnasium environment by its ID."""
 
 import warnings
+from typing import Any
 
 import numpy as np
 
@@ -10,8 +11,8 @@ from jaxopts.domains.domain import Domain
 from jaxopts.domains.grids import DISCOUNT
 
 
-def gym_domain(name: str) -> Domain:
-    """The domain whose only task is the environment's table; a grid's has a map."""
+def gym_domain(name: str, /, **arguments: Any) -> Domain:
+    """The domain whose only task is the table of `make(name, **arguments)`. A grid's has a map."""
     try:
         import gymnasium
     except ImportError:
@@ -19,9 +20,9 @@ def gym_domain(name: str) -> Domain:
     spelt = {known.lower(): known for known in gymnasium.registry}.get(name.lower(), name)
     try:
         with warnings.catch_warnings(action="ignore"):
-            wrapped = gymnasium.make(spelt)
+            wrapped = gymnasium.make(spelt, **arguments)
         dynamics = MDP.from_gymnasium(wrapped, discount=DISCOUNT)
-    except (gymnasium.error.Error, ImportError, ValueError) as error:
+    except (gymnasium.error.Error, ImportError, LookupError, TypeError, ValueError) as error:
         raise ValueError(f"gym:{name}: {' '.join(str(error).split())}") from None
     env = wrapped.unwrapped
     shape = getattr(env, "shape", np.shape(getattr(env, "desc", ())))

@@ -8,49 +8,47 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from jaxopts.agents.loop import curve_steps
+from jaxopts.analysis.summary import Summary
 from jaxopts.reports.style import BAND, BARS, NUMBERS, line_style, logarithmic, number, wrapped
-from jaxopts.sweeps.configs import Config
-from jaxopts.sweeps.summary import Summary
 
 MAX_LINES = 10
 _MAX_BARS = 20
 _MAX_TICKS = 10
 
 
-def label(summary: Summary, config: Config, names: Sequence[str] | None = None) -> str:
+def label(summary: Summary, number: int, names: Sequence[str] | None = None) -> str:
     """What tells a configuration from the others, by the named or else all swept parameters."""
-    swept = summary.experiment.swept
-    agent, options = config.labels
-    words = [agent] if len(summary.experiment.spec.agent) > 1 else []
+    swept, config = summary.swept, summary.configs[number]
+    words = [
+        getattr(config, kind)
+        for kind in ("domain", *["agent"] * (not config.method))
+        if len(summary.labels[kind]) > 1
+    ]
     short = [name.rpartition(".")[2] for name in swept]
     values = [
         f"{brief if short.count(brief) == 1 else name}={_plain(config.parameters[name])}"
         for name, brief in zip(swept, short, strict=True)
         if name in config.parameters and (names is None or name in names)
     ]
-    return ", ".join([*words, options, *values])
+    return ", ".join([*words, config.method or config.options, *values])
 
 
-def leaders(summary: Summary, most: int) -> list[int]:
-    """Up to `most` configurations with runs: the best of each agent and options, then the rest."""
-    ranked = _ranked(summary)
-    return sorted([*dict.fromkeys([*_family_bests(summary), *ranked])][:most])
+def leaders(summary: Summary) -> list[int]:
+    """The configurations with runs: the best of each family, and then the rest."""
+    return [*dict.fromkeys([*summary.bests(), *summary.ranked()])]
 
 
 def learning_curves(summary: Summary) -> Figure:
     """Cumulative reward against steps."""
     figure, axes = _axes(summary, "Steps", "Cumulative reward")
-    spec = summary.experiment.spec
-    steps = np.append(0, curve_steps(spec.steps, spec.points))
+    steps = np.append(0, summary.dataset.step)
     lines = []
-    for index, config in enumerate(leaders(summary, MAX_LINES)):
+    for index, config in enumerate(sorted(leaders(summary)[:MAX_LINES])):
         curve, style = summary.curve(config), line_style(index)
         mean, margin = np.append(0, curve.mean), np.append(0, curve.margin)
         axes.fill_between(steps, mean - margin, mean + margin, color=style["color"], **BAND)
-        name = label(summary, summary.experiment.configs[config])
-        lines += axes.plot(steps, mean, label=name, **style)
-    axes.set_xlim(0, spec.steps)
+        lines += axes.plot(steps, mean, label=label(summary, config), **style)
+    axes.set_xlim(0, steps[-1])
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10], integer=True))
     axes.xaxis.set_major_formatter(NUMBERS)
     _legend(axes, lines)
@@ -60,14 +58,14 @@ def learning_curves(summary: Summary) -> Figure:
 def score_against(summary: Summary, name: str) -> Figure:
     """Total reward against one parameter. Configurations without it are level lines."""
     figure, axes = _axes(summary, name, "Total reward")
-    configs, scores = summary.experiment.configs, summary.scores
-    others = [other for other in summary.experiment.swept if other != name]
+    configs, scores = summary.configs, summary.scores
+    others = [other for other in summary.swept if other != name]
     values = [*dict.fromkeys(c.parameters[name] for c in configs if name in c.parameters)]
     place = _scale(axes, values)
     lines: list[Any] = []
     for index, members in enumerate(_series(summary, others)):
         first, style = configs[members[0]], line_style(index)
-        text = label(summary, first, others)
+        text = label(summary, members[0], others)
         if name not in first.parameters:
             mean, margin = scores[members[0]].mean, np.nan_to_num(scores[members[0]].margin)
             axes.axhspan(float(mean - margin), float(mean + margin), color=style["color"], **BAND)
@@ -88,19 +86,17 @@ def score_against(summary: Summary, name: str) -> Figure:
 
 def differences(summary: Summary, baseline: int) -> Figure:
     """Each configuration's total reward less the baseline's, paired run by run."""
-    configs = summary.experiment.configs
-    shown = [config for config in leaders(summary, _MAX_BARS) if config != baseline]
-    gaps = [summary.difference(config, baseline)[0] for config in shown]
+    others = [n for n in leaders(summary) if n != baseline]
+    shown = sorted([n for n in others if summary.are_paired(n, baseline)][: _MAX_BARS - 1])
+    gaps = [summary.difference(config, baseline) for config in shown]
     figure = Figure(figsize=(6.5, 1.2 + 0.3 * len(shown)))
     axes = figure.subplots()
     axes.axvline(0, color="0.6", linewidth=0.8)
     means, margins = [float(gap.mean) for gap in gaps], [float(gap.margin) for gap in gaps]
     axes.errorbar(means, range(len(shown)), xerr=margins, fmt="o", markersize=4, capsize=2, c="k")
-    axes.set_yticks(range(len(shown)), [wrapped(label(summary, configs[n]), 48) for n in shown])
+    axes.set_yticks(range(len(shown)), [wrapped(label(summary, n), 48) for n in shown])
     axes.set_ylim(len(shown) - 0.5, -0.5)
-    figure.supxlabel(
-        wrapped(f"Gain in total reward over {label(summary, configs[baseline])}", 90), size=9
-    )
+    figure.supxlabel(wrapped(f"Gain in total reward over {label(summary, baseline)}", 90), size=9)
     axes.set_title(_title(summary))
     axes.xaxis.set_major_locator(MaxNLocator(6))
     axes.xaxis.set_major_formatter(NUMBERS)
@@ -111,28 +107,15 @@ def _plain(value: Any) -> str:
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
-def _ranked(summary: Summary) -> list[int]:
-    """The configurations with runs, from the best down."""
-    means = np.nan_to_num([score.mean for score in summary.scores], nan=-np.inf)
-    return sorted(np.flatnonzero(summary.runs).tolist(), key=lambda n: -means[n])
-
-
-def _family_bests(summary: Summary) -> list[int]:
-    bests: dict[tuple[str, str], int] = {}
-    for config in _ranked(summary):
-        bests.setdefault(summary.experiment.configs[config].labels, config)
-    return list(bests.values())
-
-
 def _series(summary: Summary, others: Sequence[str]) -> list[list[int]]:
     """The configurations that agree on `others`: all such lines if few, else the best ones."""
     lines: dict[tuple[Any, ...], list[int]] = {}
     for number_ in np.flatnonzero(summary.runs).tolist():
-        config = summary.experiment.configs[number_]
-        lines.setdefault((config.labels, *map(config.parameters.get, others)), []).append(number_)
+        config = summary.configs[number_]
+        lines.setdefault((config.family, *map(config.parameters.get, others)), []).append(number_)
     if len(lines) <= MAX_LINES:
         return list(lines.values())
-    bests = set(_family_bests(summary)[:MAX_LINES])
+    bests = set(summary.bests()[:MAX_LINES])
     return [members for members in lines.values() if bests.intersection(members)]
 
 
@@ -153,8 +136,8 @@ def _scale(axes: Axes, values: list[Any]) -> dict[Any, float]:
 
 
 def _title(summary: Summary) -> str:
-    done = f" (unfinished: {summary.runs.sum():,} of {summary.contents.file.size:,} runs)"
-    return summary.experiment.domain_label + ("" if summary.complete else done)
+    done = f" (unfinished: {summary.runs.sum():,} of {summary.wanted:,} runs)"
+    return wrapped(summary.title, 60) + ("" if summary.complete else done)
 
 
 def _axes(summary: Summary, x: str, y: str) -> tuple[Figure, Axes]:

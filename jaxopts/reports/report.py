@@ -9,16 +9,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import jinja2
-import msgspec
 import numpy as np
 from matplotlib.figure import Figure
 
 from jaxopts.analysis.statistics import holm
-from jaxopts.core.files import write_atomically
+from jaxopts.analysis.summary import Row, Summary, paired_test
+from jaxopts.core.files import write_atomically, write_csv
 from jaxopts.reports import plots
 from jaxopts.reports.style import number, save, styled
 from jaxopts.sweeps import store
-from jaxopts.sweeps.summary import Row, Summary, paired_test, write_csv
+from jaxopts.sweeps.dataset import as_dataset
 
 PAGE = "report.html"
 
@@ -34,7 +34,7 @@ def sweep_folders(folder: Path) -> list[Path]:
 
 def write_report(folder: Path) -> Summary:
     """Reports on the finished runs of a sweep, in its own folder."""
-    summary = Summary(store.scan(folder))
+    summary = Summary(as_dataset(store.scan(folder)))
     if not summary.runs.any():
         raise ValueError(f"{folder} has no finished runs yet")
     write_csv(folder / store.TABLE, summary.rows)
@@ -52,19 +52,23 @@ def write_report(folder: Path) -> Summary:
 
 
 def _comparisons(summary: Summary) -> list[Row]:
-    """Paired t-tests of all pairs of configurations, or if there are many, against the first."""
-    started = np.flatnonzero(summary.runs).tolist()
+    """Paired t-tests of configurations with the same tasks; if there are many, with the first."""
+    started, firsts = np.flatnonzero(summary.runs).tolist(), list[int]()
     if len(started) <= _MAX_ALL_PAIRS:
-        pairs = list(itertools.combinations(started, 2))
+        pairs = [pair for pair in itertools.combinations(started, 2) if summary.are_paired(*pair)]
     else:
-        pairs = [(started[0], other) for other in started[1:]]
-    names = {n: plots.label(summary, summary.experiment.configs[n]) for n in started}
-    rows = []
-    for baseline, config in pairs:
-        gap, runs = summary.difference(config, baseline)
-        compared = {"config": names[config], "baseline": names[baseline], "pairs": runs}
-        if runs:
-            rows.append(compared | paired_test(gap))
+        pairs = []
+        for config in started:
+            paired = [(first, config) for first in firsts if summary.are_paired(first, config)]
+            pairs += paired[:1]
+            firsts += [config] * (not paired)
+    rows = [
+        {"config": plots.label(summary, config), "baseline": plots.label(summary, baseline)}
+        | {"pairs": summary.pairs(config, baseline)}
+        | paired_test(summary.difference(config, baseline))
+        for baseline, config in pairs
+        if summary.pairs(config, baseline)
+    ]
     adjusted = holm(np.array([row["p"] for row in rows], float))
     return [row | {"p_holm": float(p)} for row, p in zip(rows, adjusted, strict=True)]
 
@@ -75,11 +79,11 @@ def _figures(summary: Summary) -> Iterator[tuple[str, str, Figure]]:
     many = len(started) > plots.MAX_LINES
     which = " The best configurations are shown, each kind's best first." if many else ""
     yield "curves", f"Learning curves.{which}", plots.learning_curves(summary)
-    for name in summary.experiment.swept:
+    for name in summary.swept:
         held = " Where lines are many, other parameters are held at their best." if many else ""
         stem = "score-" + re.sub(r"[^\w.]", "_", name)
         yield stem, f"Total reward against {name}.{held}", plots.score_against(summary, name)
-    if len(started) > 1:
+    if any(summary.are_paired(started[0], other) for other in started[1:]):
         caption = "Differences from the first configuration, paired by task and seed."
         yield "differences", caption, plots.differences(summary, int(started[0]))
 
@@ -89,13 +93,13 @@ def _page(summary: Summary, comparisons: list[Row], figures: list[dict[str, str]
     environment.filters["number"] = number
     template = importlib.resources.files(__package__).joinpath("page.html").read_text("utf-8")
     return environment.from_string(template).render(
-        experiment=summary.experiment,
+        summary=summary,
         done=int(summary.runs.sum()),
-        total=summary.contents.file.size,
+        total=summary.wanted,
         scores=summary.rows,
         comparisons=comparisons,
         most_rows=_MAX_PAGE_ROWS,
         figures=figures,
-        spec=json.dumps(msgspec.to_builtins(summary.experiment.spec), indent=2, ensure_ascii=False),
-        versions=summary.contents.versions,
+        spec=json.dumps(summary.spec, indent=2, ensure_ascii=False),
+        versions=json.loads(summary.dataset.attrs["versions"]),
     )

@@ -1,37 +1,26 @@
 """Discovery methods side by side: each is tuned on half the goals, and scored on the rest."""
 
 import itertools
-import math
+import warnings
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 
-from jaxopts.analysis.statistics import holm
+from jaxopts.analysis.summary import Row, Summary, interval
+from jaxopts.analysis.tuning import METRICS, POINTS, Entry, gains_over, tuned, with_baselines
 from jaxopts.core.checks import naming, plain_name, unknown
 from jaxopts.core.options import count_options
-from jaxopts.domains.sources import BUILT_IN, defaults_of
+from jaxopts.discovery.traits import traits_of
+from jaxopts.registry.conformance import check_discovery
+from jaxopts.registry.names import DOMAINS, METHODS, NONE, importing_from, is_own
 from jaxopts.reports.comparison import forest
-from jaxopts.studies.findings import Bench, Claim, Findings, Table, plus_minus
-from jaxopts.studies.tuning import METRICS, POINTS, Entry, tuned
-from jaxopts.sweeps.configs import arguments
-from jaxopts.sweeps.conformance import check_discovery
-from jaxopts.sweeps.methods import (
-    DISCOVERY,
-    FIXED,
-    NONE,
-    find,
-    importing_from,
-    is_custom,
-    source_digest,
-)
-from jaxopts.sweeps.summary import Row, Summary, interval, paired_test
+from jaxopts.studies.study import Claim, Datasets, Findings, Specs, Table, plus_minus
 
-DOMAINS = ("four-rooms", "open-grid", "taxi", "hanoi")
-AGENTS = ("macro-q", "intra-option-q")
-
+_DOMAINS = ("four-rooms", "open-grid", "taxi", "hanoi")
+_AGENTS = ("macro-q", "intra-option-q")
 _SEARCH = {"alpha": [0.1, 0.5, 0.9], "epsilon": [0.001, 0.01, 0.1]}
 _QUICK_SEARCH = _SEARCH | {"epsilon": [0.01]}
 _QUICK = (NONE, "random", "betweenness", "covering")
@@ -41,76 +30,74 @@ _REMARK = """Early and final reward are those of the first and the last tenth of
 Discovery steps leave out what a method reads from the true graph; see docs/leaderboard.md."""
 
 
-def reproduce(
-    bench: Bench,
-    *,
-    quick: bool = False,
-    seed: int = 0,
-    method: Sequence[str] = (),
-    domain: Sequence[str] = (),
-) -> Findings:
+def specs(
+    quick: bool = False, seed: int = 0, method: Sequence[str] = (), domain: Sequence[str] = ()
+) -> Specs:
     """Runs every method that applies, and the user's. A quick run has a few, on four rooms."""
-    domains = [*dict.fromkeys(map(plain_name, domain))] or DOMAINS[: 1 if quick else None]
-    for name in set(domains) - set(DOMAINS):
-        raise unknown("domain", name, DOMAINS)
-    with importing_from([str(Path.cwd())]):
-        guests = [
-            guest for name in dict.fromkeys(method) for guest in _guests(bench, name, domains)
-        ]
-        sweeps = [(name, name, [*_built_in(name, quick)]) for name in domains] + guests
-        specs = {folder: _spec(name, methods, quick, seed) for folder, name, methods in sweeps}
-        summaries = bench.run(specs)
-        boards: dict[str, list[Entry]] = {name: [] for name in domains}
-        for folder, name, _ in sweeps:
-            boards[name] += tuned(summaries[folder])
-        rows = [row for board in boards.values() for entry in board for row in _rows(entry)]
-        gains = {name: _gains(board) for name, board in boards.items()}
-        tables = [_table(name, board, gains[name]) for name, board in boards.items()]
-    bench.write("table", rows)
-    bench.write("differences", [row for rows in gains.values() for row in rows])
-    bench.write("search", [row for summary in summaries.values() for row in _search(summary)])
-    for name, board in boards.items():
-        bench.draw(f"leaderboard-{name}", _figure, name, board)
-    claims = [_claim(name, agent, gains[name]) for name in domains for agent in AGENTS]
-    return Findings(tables, claims, _REMARK)
+    domains = [*dict.fromkeys(map(plain_name, domain))] or _DOMAINS[: 1 if quick else None]
+    for name in set(domains) - set(_DOMAINS):
+        raise unknown("domain", name, _DOMAINS)
+    guests = {
+        f"{name}-{guest.replace(':', '.')}": _spec(name, [{"name": guest}], quick, seed)
+        for guest in dict.fromkeys(method)
+        for name in _accepted_by(guest, domains)
+    }
+    return {name: _spec(name, [*_built_in(name, quick)], quick, seed) for name in domains} | guests
+
+
+def findings(datasets: Datasets) -> Findings:
+    """Each method at its best, and its gain over no options."""
+    summaries, boards = [*map(Summary, datasets.values())], dict[str, list[Entry]]()
+    for summary in summaries:
+        boards.setdefault(summary.title, []).extend(tuned(summary))
+    gains = {name: gains_over(NONE, board) for name, board in boards.items()}
+    return Findings(
+        tables=[_table(name, board, gains[name]) for name, board in boards.items()],
+        claims=[_claim(name, agent, gains[name]) for name in boards for agent in _AGENTS],
+        remark=_REMARK,
+        csv={
+            "table": [row for board in boards.values() for entry in board for row in _rows(entry)],
+            "differences": [row for rows in gains.values() for row in rows],
+            "search": [row for s in summaries for row in s.rows if row["metric"] == "total_reward"],
+        },
+        figures={f"leaderboard-{name}": partial(_figure, name, boards[name]) for name in boards},
+    )
 
 
 def _built_in(domain: str, quick: bool) -> Iterator[Row]:
     """The methods that find any options. With one goal there are no other tasks to learn from."""
-    world = BUILT_IN[domain]()
+    world = DOMAINS[domain]()
     names: tuple[str, ...] = NONE, *_FROM_THE_GRAPH, "learnt-betweenness"
     names = _QUICK if quick else names + _FROM_OTHER_TASKS * (len(world.goals) > 1)
-    point: Row = {"name": "eigenoptions", "label": "eigenoptions-point", "point": True}
-    for table in [{"name": name} for name in names] + [point] * (not quick):
-        if table["name"] not in FIXED[1:] or count_options(
-            DISCOVERY[table["name"]](jax.random.key(0), world, **arguments(table))
-        ):
-            yield table
+    entries: list[tuple[str, str, Row]] = [(name, name, {}) for name in names]
+    entries += [("eigenoptions", "eigenoptions-point", {"point": True})] * (not quick)
+    for name, label, arguments in entries:
+        is_known = name != NONE and traits_of(METHODS[name]).one_set_per == "sweep"
+        if not is_known or count_options(METHODS[name](jax.random.key(0), world, **arguments)):
+            yield {"name": name, "label": label} | arguments
 
 
-def _guests(bench: Bench, name: str, domains: Sequence[str]) -> list[tuple[str, str, list[Row]]]:
-    """A folder for each domain that a user's method accepts. New code gets new folders."""
-    if not is_custom(name):
-        raise ValueError(f'--method must be your own "module:attribute", not "{name}"')
-    found, errors = [], []
-    folder = f"{name.replace(':', '.')}-{source_digest(name)[:8]}"
+def _accepted_by(guest: str, domains: Sequence[str]) -> list[str]:
+    """The domains on which a user's method works, of which there must be one."""
+    if not is_own(guest):
+        raise ValueError(f'--method must be your own "module:attribute", not "{guest}"')
+    errors = {}
     for domain in domains:
         try:
-            with naming(f"{name} on {domain}"):
-                check_discovery(find(name, {}), BUILT_IN[domain]())
-            found.append((f"{domain}-{folder}", domain, [{"name": name}]))
+            with naming(f"{guest} on {domain}"), importing_from([str(Path.cwd())]):
+                check_discovery(METHODS.find(guest), DOMAINS[domain]())
         except ValueError as error:
-            errors.append(error)
-    if not found:
-        raise errors[0]
-    for problem in errors:
-        bench.announce(f"Left out: {problem}")
-    return found
+            errors[domain] = error
+    for problem in errors.values():
+        if len(errors) == len(domains):
+            raise problem
+        warnings.warn(f"left out: {problem}", stacklevel=1)
+    return [domain for domain in domains if domain not in errors]
 
 
 def _spec(domain: str, methods: list[Row], quick: bool, seed: int) -> dict[str, Any]:
     tasks, seeds = (32, 1) if quick else (64, 3)
-    one_goal = len(BUILT_IN[domain]().goals) == 1
+    one_goal = len(DOMAINS[domain]().goals) == 1
     return {
         "steps": 40_000,
         "points": POINTS,
@@ -118,52 +105,18 @@ def _spec(domain: str, methods: list[Row], quick: bool, seed: int) -> dict[str, 
         "seeds": tasks if one_goal else seeds,
         "seed": seed,
         "domain": {"name": domain},
-        "agent": [{"name": name} | (_QUICK_SEARCH if quick else _SEARCH) for name in AGENTS],
+        "agent": [{"name": name} | (_QUICK_SEARCH if quick else _SEARCH) for name in _AGENTS],
         "options": methods,
     }
 
 
-def _discovery_steps(entry: Entry) -> int:
-    """The steps behind one set: a method's `budget`, or else its phase 1."""
-    (part,) = entry.config.parts
-    if is_custom(part["name"]):
-        budget = defaults_of(find(part["name"], {})).get("budget")
-        return int(budget) if isinstance(budget, int | float) and math.isfinite(budget) else 0
-    return part.get("budget", part.get("tasks", 0) * part.get("steps", 0))
-
-
 def _rows(entry: Entry) -> list[Row]:
-    cost = dict.fromkeys(("mean", "low", "high"), _discovery_steps(entry))
+    cost = dict.fromkeys(("mean", "low", "high"), entry.discovery_steps)
     values = {metric: interval(entry.score(metric)) for metric in METRICS}
     return [
         entry.setting | {"metric": metric, "runs": entry.runs} | value | {"published": None}
         for metric, value in (values | {"discovery_steps": cost}).items()
     ]
-
-
-def _search(summary: Summary) -> list[Row]:
-    """Every configuration, on both halves together."""
-    return [row for row in summary.rows if row["metric"] == "total_reward"]
-
-
-def _with_baselines(board: list[Entry]) -> list[tuple[Entry, Entry]]:
-    """Each entry with options, and the same agent's tuned entry without any."""
-    plain = {entry.agent: entry for entry in board if entry.options == NONE}
-    return [(entry, plain[entry.agent]) for entry in board if entry.options != NONE]
-
-
-def _gains(board: list[Entry]) -> list[Row]:
-    """Paired tests against no options. Each metric's p-values are adjusted for their number."""
-    rows: list[Row] = []
-    for metric in METRICS:
-        tests: list[Row] = [
-            entry.setting | {"metric": metric} | paired_test(entry.gain(baseline, metric))
-            for entry, baseline in _with_baselines(board)
-        ]
-        for row, p in zip(tests, holm(np.array([row["p"] for row in tests])), strict=True):
-            effect = "helps" if row["mean"] > 0 else "hurts"
-            rows.append(row | {"p_holm": float(p), "effect": effect if p < 0.05 else "unclear"})
-    return rows
 
 
 def _table(domain: str, board: list[Entry], gains: list[Row]) -> Table:
@@ -174,29 +127,18 @@ def _table(domain: str, board: list[Entry], gains: list[Row]) -> Table:
         return [
             entry.options,
             entry.agent,
-            *(f"{entry.config.agent[name]:g}" for name in _SEARCH),
+            *(f"{entry.setting[f'agent.{name}']:g}" for name in _SEARCH),
             *(f"{entry.score(metric).mean:,.0f}" for metric in ("early_reward", "final_reward")),
             plus_minus(entry.score("total_reward")),
             f"{gain['mean']:+,.0f} ± {gain['high'] - gain['mean']:,.0f}" if gain else "",
             gain["effect"] if gain else "",
-            f"{_discovery_steps(entry):,}",
+            f"{entry.discovery_steps:,}",
         ]
 
-    header = [
-        "options",
-        "agent",
-        "α",
-        "ε",
-        "early",
-        "final",
-        "total",
-        "gain",
-        "",
-        "discovery steps",
-    ]
+    header = ["options", "agent", "α", "ε", "early", "final", "total", "gain", ""]
     ranked = sorted(board, key=lambda entry: -entry.score("total_reward").mean)
     title = f"{domain}: reward in {board[0].runs} held-out runs, and the gain over no options"
-    return Table(title, header, [cells(entry) for entry in ranked], text_columns=2)
+    return Table(title, [*header, "discovery steps"], [*map(cells, ranked)], text_columns=2)
 
 
 def _claim(domain: str, agent: str, gains: list[Row]) -> Claim:
@@ -214,9 +156,11 @@ def _claim(domain: str, agent: str, gains: list[Row]) -> Claim:
 
 
 def _figure(domain: str, board: list[Entry]) -> Any:
-    pairs = sorted(_with_baselines(board), key=lambda pair: -pair[0].score("total_reward").mean)
+    pairs = sorted(
+        with_baselines(NONE, board), key=lambda pair: -pair[0].score("total_reward").mean
+    )
     panels: dict[str, Any] = {}
-    for metric, agent in itertools.product(METRICS, AGENTS):
+    for metric, agent in itertools.product(METRICS, _AGENTS):
         gains = {e.options: e.gain(plain, metric) for e, plain in pairs if e.agent == agent}
         panels.setdefault(metric.replace("_", " ").capitalize(), {})[agent] = gains
     return forest(panels, f"{domain}: gains over no options, with each method tuned")

@@ -1,6 +1,8 @@
 """The experiment of *PAC-inspired Option Discovery in Lifelong RL* (Brunskill and Li 2014, §6)."""
 
 from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -9,6 +11,7 @@ import numpy as np
 from jaxopts import discovery
 from jaxopts.analysis.bounds import pair_bound
 from jaxopts.analysis.statistics import Estimate, estimate
+from jaxopts.analysis.summary import Row, Summary, interval, paired_test
 from jaxopts.core.options import OptionSet, no_options
 from jaxopts.discovery.family import explore
 from jaxopts.domains.domain import Domain
@@ -17,18 +20,8 @@ from jaxopts.planning.option_model import option_model
 from jaxopts.planning.solve import solve
 from jaxopts.reports.maps import choices_figure
 from jaxopts.reports.plots import score_against
-from jaxopts.studies.findings import (
-    Bench,
-    Claim,
-    Findings,
-    Table,
-    beats,
-    cells,
-    exact_verdict,
-    plus_minus,
-    verdict_of,
-)
-from jaxopts.sweeps.summary import Row, Summary, interval, paired_test
+from jaxopts.studies import study
+from jaxopts.studies.study import Claim, Table, cells, plus_minus, verdict_of
 
 
 class Published(NamedTuple):
@@ -76,35 +69,9 @@ class Best(NamedTuple):
         return _mean(self.totals)
 
 
-def reproduce(bench: Bench, *, quick: bool = False, seed: int = 0) -> Findings:
-    """Runs both phases and the ablations. A quick run has 16 tasks, and few values of c."""
-    world = lifelong_rooms()
-    bench.announce("Phase 1: E³ on 40 tasks, and option discovery.")
-    sets = _discover(bench, world, seed)
-    summaries = bench.run({name: _spec(sets, name, quick, seed) for name in _VARIANTS})
-    best = {variant: _best(summary) for variant, summary in summaries.items()}
-    goals = summaries["frozen"].goals
-    facts = {name: _facts(world, options, goals) for name, options in sets.items()}
-    rewards = {variant: _reward_rows(bests) for variant, bests in best.items()}
-    table = [row | {"published": PUBLISHED[row["options"]].reward} for row in rewards["frozen"]]
-    set_rows = [_set_row(name, *facts[name]) for name in sets]
-    bench.write("table", table)
-    bench.write("sets", set_rows)
-    bench.write("search", [{"variant": v} | row for v, s in summaries.items() for row in s.rows])
-    bench.write("ablations", [{"variant": v} | row for v in _VARIANTS for row in rewards[v]])
-    bench.write("differences", _differences(best))
-    for variant, summary in summaries.items():
-        if summary.experiment.swept:
-            bench.draw(f"reward-against-c-{variant}", score_against, summary, "agent.c")
-    for name in sets:
-        if name != "none":
-            bench.draw(f"options-{name}", choices_figure, world, sets[name], name)
-    return Findings(_tables(set_rows, table, best), _claims(set_rows, facts["pac"][-1], best))
-
-
-def _discover(bench: Bench, world: Domain, seed: int) -> dict[str, OptionSet]:
-    """The five sets, which it saves. A folder's own sets stand, so that its sweeps can go on."""
-    paths = {name: bench.folder / f"{name}.npz" for name in PUBLISHED if name != "none"}
+def measure(folder: Path, seed: int = 0) -> dict[str, Any]:
+    """Phase 1, whose sets it saves. A folder's own sets stand, so that its sweeps can go on."""
+    world, paths = lifelong_rooms(), {n: folder / f"{n}.npz" for n in PUBLISHED if n != "none"}
     if not all(path.exists() for path in paths.values()):
         key = jax.random.key(seed)
         family = explore(key, world)
@@ -112,31 +79,65 @@ def _discover(bench: Bench, world: Domain, seed: int) -> dict[str, OptionSet]:
         for method in (discovery.pac, discovery.pruned, discovery.policy_blocks):
             method(key, world, family).save(paths[method.__name__.replace("_", "-")])
     primitives = no_options(world.dynamics)
-    return {n: OptionSet.load(paths[n]) if n in paths else primitives for n in PUBLISHED}
+    return {"sets": {n: OptionSet.load(paths[n]) if n in paths else primitives for n in PUBLISHED}}
 
 
-def _spec(sets: Mapping[str, OptionSet], variant: str, quick: bool, seed: int) -> dict[str, Any]:
-    refresh, noise, search, quick_search = _VARIANTS[variant]
-    names = ["pac", "none"] if quick and variant != "frozen" else sets
+def specs(quick: bool = False, seed: int = 0) -> study.Specs:
+    """Phase 2 and its ablations. A quick run has 16 tasks, and few values of c."""
     return {
-        "steps": 200_000,
-        "tasks": 16 if quick else 100,
-        "seed": seed,
-        "points": 20,
-        "domain": {"name": "lifelong-rooms", "reward_noise": noise},
-        "agent": {"name": "r-max", "c": quick_search if quick else search, "refresh": refresh},
-        "options": [{"name": n} if n == "none" else {"file": f"{n}.npz"} for n in names],
+        variant: {
+            "steps": 200_000,
+            "tasks": 16 if quick else 100,
+            "seed": seed,
+            "points": 20,
+            "domain": {"name": "lifelong-rooms", "reward_noise": noise},
+            "agent": {"name": "r-max", "c": quick_search if quick else search, "refresh": refresh},
+            "options": [
+                name if name == "none" else {"file": f"{name}.npz"}
+                for name in (["pac", "none"] if quick and variant != "frozen" else PUBLISHED)
+            ],
+        }
+        for variant, (refresh, noise, search, quick_search) in _VARIANTS.items()
     }
 
 
+def findings(datasets: study.Datasets, sets: Mapping[str, OptionSet]) -> study.Findings:
+    """The sets' sizes and bounds, and their rewards at each one's best c."""
+    world, summaries = lifelong_rooms(), {name: Summary(datasets[name]) for name in _VARIANTS}
+    best = {variant: _best(summary) for variant, summary in summaries.items()}
+    facts = {name: _facts(world, sets[name], datasets["frozen"].goal.values) for name in sets}
+    rewards = {variant: _reward_rows(bests) for variant, bests in best.items()}
+    table = [row | {"published": PUBLISHED[row["options"]].reward} for row in rewards["frozen"]]
+    set_rows = [_set_row(name, *facts[name]) for name in sets]
+    figures = {
+        f"reward-against-c-{variant}": partial(score_against, summary, "agent.c")
+        for variant, summary in summaries.items()
+        if summary.swept
+    }
+    for name in sets.keys() - {"none"}:
+        figures[f"options-{name}"] = partial(choices_figure, world, sets[name], name)
+    return study.Findings(
+        tables=_tables(set_rows, table, best),
+        claims=_claims(set_rows, facts["pac"][-1], best),
+        csv={
+            "table": table,
+            "sets": set_rows,
+            "search": [{"variant": v} | row for v in summaries for row in summaries[v].rows],
+            "ablations": [{"variant": v} | row for v in rewards for row in rewards[v]],
+            "differences": _differences(best),
+        },
+        figures=figures,
+    )
+
+
 def _best(summary: Summary) -> dict[str, Best]:
-    configs = summary.experiment.configs
-    ranked = sorted(range(len(configs)), key=lambda n: summary.scores[n].mean)
-    numbers = {configs[n].options_label: n for n in ranked}
     return {
-        name: Best(configs[numbers[name]].agent["c"], summary.totals[numbers[name], :, 0])
-        for name in PUBLISHED
-        if name in numbers
+        summary.configs[n].options: Best(
+            summary.configs[n].parameters["agent.c"], summary.totals[n, :, 0]
+        )
+        for n in sorted(
+            summary.bests(), key=lambda n: [*PUBLISHED].index(summary.configs[n].options)
+        )
     }
 
 
@@ -218,7 +219,7 @@ def _claims(sets: list[Row], loss: Estimate, best: Mapping[str, Mapping[str, Bes
     def wins(source: str, winner: str, *losers: str, variant: str = "frozen") -> Claim:
         gaps = {name: _gap(best[variant][winner], best[variant][name]) for name in losers}
         when = "" if variant == "frozen" else f"In the {variant} ablation, "
-        return beats(source, f"{when}{winner} beats {', '.join(losers)}", gaps)
+        return study.beats(source, f"{when}{winner} beats {', '.join(losers)}", gaps)
 
     def earns(percent: int, other: str) -> Claim:
         gap = _mean(frozen["pac"].totals - percent / 100 * frozen[other].totals)
@@ -232,7 +233,7 @@ def _claims(sets: list[Row], loss: Estimate, best: Mapping[str, Mapping[str, Bes
         values = by_name[low][what], by_name[high][what]
         evidence = "{:,} against {:,}".format(*values)
         claim = f"{low} has a smaller {what.replace('pairs', 'number of pairs')} than {high}"
-        return Claim("§6", claim, exact_verdict(values[0] < values[1]), evidence)
+        return Claim("§6", claim, study.exact_verdict(values[0] < values[1]), evidence)
 
     return [
         smaller("pairs", "pac", "none"),

@@ -7,25 +7,20 @@ from typing import Any
 import jax
 import numpy as np
 import xarray as xr
-from matplotlib.colors import PowerNorm
-from matplotlib.figure import Figure
 
-from jaxopts.core.files import write_atomically
+from jaxopts.analysis.summary import Row
 from jaxopts.core.options import OptionSet
 from jaxopts.domains.domain import Domain
 from jaxopts.domains.grids import four_rooms, room_numbers
 from jaxopts.planning.option_model import backup, option_model
 from jaxopts.planning.solve import solve
-from jaxopts.reports.chart import Chart
-from jaxopts.studies.findings import Bench, Findings, Table
-from jaxopts.sweeps.experiment import FORMAT_VERSION
-from jaxopts.sweeps.summary import Row
+from jaxopts.reports.papers import value_sweeps
+from jaxopts.studies.study import Datasets, Findings, Table
 
 Cell = tuple[int, int]
 
 _CASES = (((7, 9), "primitives"), ((7, 9), "doors"), ((9, 9), "primitives"), ((9, 9), "both"))
 _SWEEPS = 300
-_SWEEPS_SHOWN = 5
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -48,8 +43,8 @@ class Case:
         return float(self.values[-1, 0])
 
 
-def reproduce(bench: Bench) -> Findings:
-    """Runs the four cases, and writes their table, their values and their pictures."""
+def measure() -> dict[str, Any]:
+    """Runs value iteration in the four cases."""
     with jax.enable_x64(True):
         world = four_rooms(success=2 / 3, step_reward=0)
         doors = _door_options(world)
@@ -62,11 +57,18 @@ def reproduce(bench: Bench) -> Findings:
             Case(goal=goal, choices=choices, values=_iterate(world, sets[choices], goal))
             for goal, choices in _CASES
         ]
-    content = _dataset(world, cases).to_netcdf(engine="h5netcdf")
-    write_atomically(bench.folder / "values.nc", bytes(content))
-    bench.write("table", [row for case in cases for row in _rows(case)])
-    bench.draw("sweeps", _figure, world, cases)
-    return Findings([_table(cases)])
+    return {"world": world, "cases": cases}
+
+
+def findings(datasets: Datasets, world: Domain, cases: Sequence[Case]) -> Findings:
+    """Their table, their values and their pictures."""
+    values = {"{}, goal ({}, {})".format(case.choices, *case.goal): case.values for case in cases}
+    return Findings(
+        tables=[_table(cases)],
+        csv={"table": [row for case in cases for row in _rows(case)]},
+        figures={"sweeps": lambda: value_sweeps(world, values)},
+        netcdf={"values": _dataset(world, cases)},
+    )
 
 
 def _table(cases: Sequence[Case]) -> Table:
@@ -138,22 +140,4 @@ def _dataset(world: Domain, cases: Sequence[Case]) -> xr.Dataset:
         "col": ("state", columns),
     }
     values = (("case", "sweep", "state"), np.stack([case.values for case in cases]))
-    return xr.Dataset({"value": values}, coordinates, {"format_version": FORMAT_VERSION})
-
-
-def _figure(world: Domain, cases: Sequence[Case]) -> Figure:
-    chart, sweeps = Chart(world), [*range(_SWEEPS_SHOWN), _SWEEPS]
-    figure = Figure(figsize=(10, 6.6))
-    panels = figure.subplots(len(cases), len(sweeps))
-    for case, row in zip(cases, panels, strict=True):
-        for sweep, axes in zip(sweeps, row, strict=True):
-            values, states = case.values[sweep], chart.layers[0]
-            chart.paint(axes, states, np.ones(len(states)), cmap="gray", vmin=0, vmax=1)
-            reached = states[values[states] > 0]
-            image = chart.paint(axes, reached, values[reached], norm=PowerNorm(0.5, 0, 1))
-            axes.set(xticks=[], yticks=[])
-        row[0].set_ylabel("{}, goal ({}, {})".format(case.choices, *case.goal))
-    for sweep, axes in zip(sweeps, panels[0], strict=True):
-        axes.set_title({0: "at first", _SWEEPS: "converged"}.get(sweep, f"after sweep {sweep}"))
-    figure.colorbar(image, ax=panels, label="Value (white: still 0)", shrink=0.5)
-    return figure
+    return xr.Dataset({"value": values}, coordinates, {"format_version": 1})

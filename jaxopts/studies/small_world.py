@@ -2,18 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 from scipy import special
 
-from jaxopts import discovery
-from jaxopts.core.files import write_atomically
-from jaxopts.domains.sources import BUILT_IN
+from jaxopts.analysis.summary import Row, Summary
+from jaxopts.discovery.betweenness import bottlenecks
+from jaxopts.registry.names import DOMAINS
 from jaxopts.reports.plots import learning_curves
-from jaxopts.studies.findings import Bench, Claim, Findings, Table, beats, exact_verdict
-from jaxopts.sweeps.dataset import as_dataset
-from jaxopts.sweeps.summary import Row, Summary
+from jaxopts.studies.study import Claim, Datasets, Findings, Specs, Table, beats, exact_verdict
 
 EXPONENTS = {"open-grid": 4.0, "four-rooms": 2.0, "taxi": 0.75}
 
@@ -63,40 +61,43 @@ RANKINGS = (
 )
 
 
-def reproduce(
-    bench: Bench,
-    *,
-    tasks: int | None = None,
-    agents: int | None = None,
-    quick: bool = False,
-    seed: int = 0,
-) -> Findings:
+def specs(
+    tasks: int | None = None, agents: int | None = None, quick: bool = False, seed: int = 0
+) -> Specs:
     """Runs every goal, with at least 400 runs in each cell; a quick run has 10 goals × 4 agents.
 
     With `tasks` that many goals are drawn, and as in the paper a task's agents share one set.
     """
     if quick:
         tasks, agents = tasks or 10, agents or 4
-    summaries = bench.run({name: spec(name, tasks, agents) | {"seed": seed} for name in EXPONENTS})
+    return {name: _spec(name, tasks, agents) | {"seed": seed} for name in EXPONENTS}
+
+
+def findings(datasets: Datasets) -> Findings:
+    """Table 1, the learning curves, and the paper's rankings."""
+    summaries = {name: Summary(dataset) for name, dataset in datasets.items()}
     rows = [
         row | {"published": PUBLISHED[row["domain"]].get(row["options"])}
         for summary in summaries.values()
         for row in summary.rows
     ]
-    bench.write("table", rows)
-    for name, summary in summaries.items():
-        content = as_dataset(summary.contents).to_netcdf(engine="h5netcdf")
-        write_atomically(bench.folder / f"{name}.nc", bytes(content))
-        stem = f"figure-4-{name}" if name == "four-rooms" else f"curves-{name}"
-        bench.draw(stem, learning_curves, summary)
     claims = [_judge(ranking, summaries[ranking.domain]) for ranking in RANKINGS]
-    return Findings([_table(rows)], [judge_values("Table 1", rows), *claims], REMARK)
+    stems = {
+        name: f"figure-4-{name}" if name == "four-rooms" else f"curves-{name}" for name in datasets
+    }
+    return Findings(
+        tables=[_table(rows)],
+        claims=[judge_values("Table 1", rows), *claims],
+        remark=REMARK,
+        csv={"table": rows},
+        figures={stems[name]: partial(learning_curves, each) for name, each in summaries.items()},
+        netcdf=datasets,
+    )
 
 
-def spec(name: str, tasks: int | None = None, agents: int | None = None) -> dict[str, Any]:
-    """The sweep of one domain."""
-    world = BUILT_IN[name]()
-    bottlenecks = discovery.betweenness(jax.random.key(0), world).num_options
+def _spec(name: str, tasks: int | None, agents: int | None) -> dict[str, Any]:
+    world = DOMAINS[name]()
+    left = _OPTIONS - len(bottlenecks("betweenness", world.dynamics))
     # An interval within tasks needs at least two runs of each.
     seeds = agents or max(2, math.ceil(_RUNS_PER_CELL / (tasks or len(world.goals))))
     small_world = {"name": "small-world", "r": EXPONENTS[name], "count": _OPTIONS}
@@ -111,7 +112,7 @@ def spec(name: str, tasks: int | None = None, agents: int | None = None) -> dict
             {"name": "neighbour", "count": _OPTIONS},
             {"name": "betweenness"},
             small_world,
-            {"parts": [{"name": "betweenness"}, small_world | {"count": _OPTIONS - bottlenecks}]},
+            {"parts": [{"name": "betweenness"}, small_world | {"count": left}]},
         ],
     }
 
@@ -147,5 +148,5 @@ def _table(rows: Sequence[Row]) -> Table:
 
 def _judge(ranking: Ranking, summary: Summary) -> Claim:
     source, domain, winner, losers = ranking
-    gaps = {n: summary.difference(summary.find(winner), summary.find(n))[0] for n in losers}
+    gaps = {n: summary.difference(summary.find(winner), summary.find(n)) for n in losers}
     return beats(source, f"On {domain}, {winner} beats {', '.join(losers)}", gaps)

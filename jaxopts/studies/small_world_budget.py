@@ -4,15 +4,14 @@ from typing import Any
 
 import jax
 import numpy as np
-from matplotlib.figure import Figure
 
 from jaxopts.analysis.audit import audit
+from jaxopts.analysis.summary import Row, Summary
 from jaxopts.domains.grids import four_rooms
+from jaxopts.registry.names import METHODS
 from jaxopts.reports.comparison import Series, compare
-from jaxopts.studies.findings import Bench, Claim, Findings, Table, beats, cells
 from jaxopts.studies.small_world import PROTOCOL, REMARK, judge_values, thousands
-from jaxopts.sweeps.methods import DISCOVERY
-from jaxopts.sweeps.summary import Row, Summary
+from jaxopts.studies.study import Claim, Datasets, Findings, Specs, Table, beats, cells
 
 PUBLISHED = {  # read off the figure
     ("learnt-small-world", 10**6): -22_800,
@@ -24,20 +23,30 @@ PUBLISHED = {  # read off the figure
 }
 
 _LEARNT = ("learnt-small-world", "learnt-betweenness")
+_BUDGETS = [10**5, 10**6, 10**7]
 
 
-def reproduce(bench: Bench, *, quick: bool = False, seed: int = 0) -> Findings:
+def specs(quick: bool = False, seed: int = 0) -> Specs:
     """Scores ten sets of each kind on every goal; a quick run has four, and no budget of 10⁷."""
-    budgets = [10**5, 10**6, 10**7][: 2 if quick else 3]
-    summary = bench.run({"four-rooms": _spec(budgets, 4 if quick else 10, seed)})["four-rooms"]
+    options = ["none", {"name": "small-world", "r": 0.75}, "betweenness"]
+    options += [{"name": name, "budget": _BUDGETS[: 2 if quick else 3]} for name in _LEARNT]
+    spec = {"seeds": 4 if quick else 10, "seed": seed, "domain": "four-rooms", "options": options}
+    return {"four-rooms": PROTOCOL | spec}
+
+
+def measure(seed: int = 0) -> dict[str, Any]:
+    """Audits one more set of each kind."""
+    return {"audits": [_audit(name, budget, seed) for name in _LEARNT for budget in _BUDGETS[:2]]}
+
+
+def findings(datasets: Datasets, audits: list[Row]) -> Findings:
+    """Figure 6, and what beats what on each budget."""
+    summary = Summary(datasets["four-rooms"])
+    budgets = [budget for budget in _BUDGETS if summary.matching(_LEARNT[0], budget=budget)]
     rows = [
         row | {"published": PUBLISHED.get((row["options"], row["options.budget"]))}
         for row in summary.rows
     ]
-    audits = [_audit_row(name, budget, seed) for name in _LEARNT for budget in budgets[:2]]
-    bench.write("table", rows)
-    bench.write("audit", audits)
-    bench.draw("figure-6", _figure, summary, budgets)
     tables = [
         Table(
             "Figure 6: total reward in 40,000 steps, in thousands",
@@ -50,22 +59,19 @@ def reproduce(bench: Bench, *, quick: bool = False, seed: int = 0) -> Findings:
             cells(audits, *audits[0]),
         ),
     ]
-    return Findings(tables, [judge_values("Figure 6", rows), *_claims(summary, budgets)], REMARK)
+    panels = {"four-rooms": _series(summary, budgets)}
+    return Findings(
+        tables=tables,
+        claims=[judge_values("Figure 6", rows), *_claims(summary, budgets)],
+        remark=REMARK,
+        csv={"table": rows, "audit": audits},
+        figures={"figure-6": lambda: compare(panels, "Budget, in steps", "Total reward", log="x")},
+    )
 
 
-def _spec(budgets: list[int], sets: int, seed: int) -> dict[str, Any]:
-    options = [{"name": "none"}, {"name": "small-world", "r": 0.75}, {"name": "betweenness"}]
-    return PROTOCOL | {
-        "seeds": sets,
-        "seed": seed,
-        "domain": {"name": "four-rooms"},
-        "options": options + [{"name": name, "budget": budgets} for name in _LEARNT],
-    }
-
-
-def _audit_row(name: str, budget: int, seed: int) -> Row:
+def _audit(name: str, budget: int, seed: int) -> Row:
     world = four_rooms()
-    found = audit(world, DISCOVERY[name](jax.random.key(seed), world, budget=budget))
+    found = audit(world, METHODS[name](jax.random.key(seed), world, budget=budget))
     traps, longest = len(found.traps) + len(found.endless), float(np.nanmax(found.durations))
     return {"options": name, "budget": budget, "traps": traps, "longest_duration": longest}
 
@@ -75,7 +81,7 @@ def _claims(summary: Summary, budgets: list[int]) -> list[Claim]:
         first = summary.find(_LEARNT[0], budget=budget)
         second = summary.find(other, **({"budget": budget} if other in _LEARNT else {}))
         claim = f"On a budget of {budget:,} steps, {_LEARNT[0]} beats {other}"
-        return beats(source, claim, {other: summary.difference(first, second)[0]})
+        return beats(source, claim, {other: summary.difference(first, second)})
 
     return [
         *(wins("§5.3", budget, _LEARNT[1]) for budget in budgets),
@@ -84,7 +90,7 @@ def _claims(summary: Summary, budgets: list[int]) -> list[Claim]:
     ]
 
 
-def _figure(summary: Summary, budgets: list[int]) -> Figure:
+def _series(summary: Summary, budgets: list[int]) -> list[Series]:
     series = [
         Series(
             name,
@@ -97,4 +103,4 @@ def _figure(summary: Summary, budgets: list[int]) -> Figure:
     for name in ("small-world", "betweenness", "none"):
         score, published = summary.scores[summary.find(name)], PUBLISHED.get((name, None))
         series.append(Series(name, None, [score], [published]))
-    return compare({"four-rooms": series}, "Budget, in steps", "Total reward", log="x")
+    return series

@@ -3,13 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from matplotlib.figure import Figure
-
-from jaxopts.domains.sources import BUILT_IN
+from jaxopts.analysis.summary import Row, Summary, interval
+from jaxopts.registry.names import DOMAINS
 from jaxopts.reports.comparison import Series, compare
-from jaxopts.studies.findings import Bench, Claim, Findings, Table, beats, cells
 from jaxopts.studies.small_world import PROTOCOL, REMARK, judge_values, thousands
-from jaxopts.sweeps.summary import Row, Summary, interval
+from jaxopts.studies.study import Claim, Datasets, Findings, Specs, Table, beats, cells
 
 # Read off the figure.
 PUBLISHED = {0: -11.2, 0.5: 25.4, 0.75: 25.9, 1: 22.4, 1.5: 25, 2: 17.4, 3: 7.2, 4: 2.2, 6: 1.2}
@@ -25,35 +23,46 @@ _STEPS_PER_STATE = 400
 _SMALL_WORLD, _RANK = "small-world", "rank"
 
 
-def reproduce(bench: Bench, *, quick: bool = False, seed: int = 0) -> Findings:
+def specs(quick: bool = False, seed: int = 0) -> Specs:
     """Runs Figure 5 and three sizes of map. A quick run has two, and a quarter of the runs."""
-    maps = [*_MAPS][: 2 if quick else 3]
-    figure_5 = PROTOCOL | {
+    options = ["none", {"name": _SMALL_WORLD, "r": [*PUBLISHED]}]
+    figure_5 = {
         "seeds": 2 if quick else 8,
         "seed": seed,
-        "domain": {"name": "four-rooms"},
-        "options": [{"name": "none"}, {"name": _SMALL_WORLD, "r": [*PUBLISHED]}],
+        "domain": "four-rooms",
+        "options": options,
     }
-    sizes = bench.run({"figure-5": figure_5} | {name: _spec(name, quick, seed) for name in maps})
+    sizes = {name: _spec(name, quick, seed) for name in [*_MAPS][: 2 if quick else 3]}
+    return {"figure-5": PROTOCOL | figure_5} | sizes
+
+
+def findings(datasets: Datasets) -> Findings:
+    """Figure 5, and the best r on each map."""
+    sizes = {name: Summary(dataset) for name, dataset in datasets.items()}
     summary = sizes.pop("figure-5")
     rows = [
         row | {"published": 1000 * PUBLISHED[r] if (r := row["options.r"]) is not None else None}
         for row in summary.rows
     ]
-    bests = [_best(name, sizes[name], discount) for name in maps for discount in _DISCOUNTS]
-    bench.write("table", rows)
-    bench.write("best-r", bests)
-    bench.write("sizes", [row | {"domain": name} for name in maps for row in sizes[name].rows])
-    bench.draw("figure-5", _figure_5, summary)
-    bench.draw("best-r", _sizes_figure, sizes)
-    claims = [judge_values("Figure 5", rows), *_claims(summary, sizes)]
-    claims += [_growth(sizes, bests, discount) for discount in _DISCOUNTS]
-    return Findings(_tables(rows, bests), claims, REMARK)
+    bests = [_best(name, sizes[name], discount) for name in sizes for discount in _DISCOUNTS]
+    growths = [_growth(sizes, bests, discount) for discount in _DISCOUNTS]
+    every_size = [row | {"domain": name} for name in sizes for row in sizes[name].rows]
+    panels = {f"{name}, {_states(name):,} states": _gains(size) for name, size in sizes.items()}
+    return Findings(
+        tables=_tables(rows, bests),
+        claims=[judge_values("Figure 5", rows), *_claims(summary, sizes), *growths],
+        remark=REMARK,
+        csv={"table": rows, "best-r": bests, "sizes": every_size},
+        figures={
+            "figure-5": lambda: compare({"four-rooms": _scores(summary)}, "r", "Total reward"),
+            "best-r": lambda: compare(panels, "r", "Gain over no options"),
+        },
+    )
 
 
 def _states(name: str) -> int:
     parameters = dict(_MAPS[name])
-    return BUILT_IN[parameters.pop("name")](**parameters).num_states
+    return DOMAINS[parameters.pop("name")](**parameters).num_states
 
 
 def _spec(name: str, quick: bool, seed: int) -> dict[str, Any]:
@@ -76,14 +85,14 @@ def _spec(name: str, quick: bool, seed: int) -> dict[str, Any]:
 def _best(name: str, summary: Summary, discount: float) -> Row:
     """The best r, and the range of those whose paired difference from it may be zero."""
     numbers = {r: summary.find(_SMALL_WORLD, r=r, discount=discount) for r in _EXPONENTS}
-    best = max(numbers, key=lambda r: float(summary.scores[numbers[r]].mean))
-    gaps = {r: summary.difference(numbers[best], number)[0] for r, number in numbers.items()}
+    best = _EXPONENTS[[*numbers.values()].index(summary.ranked(numbers.values())[0])]
+    gaps = {r: summary.difference(numbers[best], number) for r, number in numbers.items()}
     rivals = [r for r, gap in gaps.items() if not gap.mean - gap.margin > 0]
     row = {"domain": name, "states": _states(name), "discount": discount, "best_r": best}
     row |= {"low_r": min(rivals), "high_r": max(rivals)}
     none = summary.find("none", discount=discount)
     for label, number in (("best", numbers[best]), (_RANK, summary.find(_RANK, discount=discount))):
-        gain = interval(summary.difference(number, none)[0])
+        gain = interval(summary.difference(number, none))
         row |= {f"{label}_gain_{column}": value for column, value in gain.items()}
     return row
 
@@ -117,14 +126,14 @@ def _tables(rows: list[Row], bests: list[Row]) -> list[Table]:
 
 def _claims(summary: Summary, sizes: Mapping[str, Summary]) -> list[Claim]:
     def gap(first: float, second: float) -> Any:
-        return summary.difference(*(summary.find(_SMALL_WORLD, r=r) for r in (first, second)))[0]
+        return summary.difference(*(summary.find(_SMALL_WORLD, r=r) for r in (first, second)))
 
     def over(label: str, parameters: Row, other: Row, other_label: str) -> dict[str, Any]:
         return {
             f"{'r = 2' if other else other_label} on {name} at γ = {discount}": size.difference(
                 size.find(label, discount=discount, **parameters),
                 size.find(other_label, discount=discount, **other),
-            )[0]
+            )
             for name, size in sizes.items()
             for discount in _DISCOUNTS
         }
@@ -149,34 +158,27 @@ def _growth(sizes: Mapping[str, Summary], bests: list[Row], discount: float) -> 
         size, exponents = sizes[own["domain"]], (own["best_r"], other["best_r"])
         numbers = (size.find(_SMALL_WORLD, r=r, discount=discount) for r in exponents)
         name = "r = {1} by r = {0} on {2}".format(*exponents, own["domain"])
-        gaps[name] = size.difference(*numbers)[0]
+        gaps[name] = size.difference(*numbers)
     found = beats("§6", claim, gaps)
     reversed_ = found.verdict == "holds" and large["best_r"] < small["best_r"]
     return found._replace(verdict="fails") if reversed_ else found
 
 
-def _figure_5(summary: Summary) -> Figure:
+def _scores(summary: Summary) -> list[Series]:
     scores = [summary.scores[summary.find(_SMALL_WORLD, r=r)] for r in PUBLISHED]
-    series = [
+    return [
         Series(_SMALL_WORLD, [*PUBLISHED], scores, [1000 * value for value in PUBLISHED.values()]),
         Series("none", None, [summary.scores[summary.find("none")]]),
     ]
-    return compare({"four-rooms": series}, "r", "Total reward")
 
 
-def _sizes_figure(sizes: Mapping[str, Summary]) -> Figure:
-    def lines(summary: Summary, discount: float) -> list[Series]:
-        def gain(label: str, **parameters: Any) -> Any:
-            number = summary.find(label, discount=discount, **parameters)
-            return summary.difference(number, summary.find("none", discount=discount))[0]
-
-        return [
-            Series(f"γ = {discount}", _EXPONENTS, [gain(_SMALL_WORLD, r=r) for r in _EXPONENTS]),
-            Series(f"γ = {discount}, by rank", None, [gain(_RANK)]),
+def _gains(summary: Summary) -> list[Series]:
+    series = []
+    for discount in _DISCOUNTS:
+        none, by_rank = (summary.find(label, discount=discount) for label in ("none", _RANK))
+        by_r = summary.matching(_SMALL_WORLD, discount=discount)
+        series += [
+            Series(f"γ = {discount}", _EXPONENTS, [summary.difference(n, none) for n in by_r]),
+            Series(f"γ = {discount}, by rank", None, [summary.difference(by_rank, none)]),
         ]
-
-    panels = {
-        f"{name}, {_states(name):,} states": [s for g in _DISCOUNTS for s in lines(summary, g)]
-        for name, summary in sizes.items()
-    }
-    return compare(panels, "r", "Gain over no options")
+    return series

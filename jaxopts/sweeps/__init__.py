@@ -3,20 +3,25 @@
 from typing import TYPE_CHECKING
 
 from jaxopts._lazy import lazy_names
-from jaxopts.sweeps.errors import SweepError
 
 if TYPE_CHECKING:
-    from jaxopts.sweeps.conformance import check_agent, check_discovery
+    from jaxopts.discovery.traits import traits
+    from jaxopts.registry.conformance import check_agent, check_discovery
     from jaxopts.sweeps.dataset import load
     from jaxopts.sweeps.runner import run
 
-__all__ = ["SweepError", "check_agent", "check_discovery", "load", "run"]
+__all__ = ["SweepError", "check_agent", "check_discovery", "load", "run", "traits"]
+
+
+class SweepError(RuntimeError):
+    """A sweep could not go on. Its finished shards are kept."""
+
 
 # Imported on first use, so that a worker loads no xarray.
 __getattr__ = lazy_names(
     __name__,
-    {"check_agent": "conformance", "check_discovery": "conformance"}
-    | {"load": "dataset", "run": "runner"},
+    {"load": "sweeps.dataset", "run": "sweeps.runner", "traits": "discovery.traits"}
+    | dict.fromkeys(("check_agent", "check_discovery"), "registry.conformance"),
 )
 
 

@@ -1,22 +1,21 @@
-"""A result folder as an xarray Dataset."""
+"""A result folder as an xarray Dataset, which is all that reports and studies see of it."""
 
 import json
 import os
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 import xarray as xr
 from xarray.core import indexing
 
 from jaxopts.agents.loop import curve_steps
-from jaxopts.sweeps.experiment import FORMAT_VERSION
-from jaxopts.sweeps.store import Contents, scan
-from jaxopts.sweeps.summary import Summary
+from jaxopts.sweeps.experiment import FORMAT_VERSION, Experiment
+from jaxopts.sweeps.store import INDEX, Contents, scan
 
-_RUN = ("config", "task", "seed")
 _MAX_EAGER_VALUES = 2**24
+_TYPES = {"total_reward": np.float32, "episodes": float, "decisions": float, "curve": np.float32}
+_TYPES |= {"stranded": bool}
 
 
 def load(folder: str | os.PathLike[str]) -> xr.Dataset:
@@ -26,64 +25,85 @@ def load(folder: str | os.PathLike[str]) -> xr.Dataset:
     dimensions (config, task, seed), and `curve` also has `point`. Runs that are not done hold
     NaN. In a large sweep the curves stay on disk, and only those that you select are read.
     """
-    return as_dataset(scan(Path(folder)))
+    return in_memory(as_dataset(scan(Path(folder))))
 
 
 def as_dataset(contents: Contents) -> xr.Dataset:
-    """The Dataset of a folder that has been scanned."""
-    experiment, everything = contents.experiment, (slice(None),) * 3
-    curves = _Curves(contents)
+    """The Dataset of a folder that has been scanned. Its variables are read when they are used."""
+    experiment = contents.experiment
+    stored = [_Stored(contents, name, dtype) for name, dtype in _TYPES.items()]
     variables: dict[str, Any] = {
-        name: (_RUN, contents.read(name, everything))
-        for name in ("total_reward", "episodes", "decisions")
+        each.name: xr.Variable((*INDEX, "point")[: each.ndim], indexing.LazilyIndexedArray(each))
+        for each in stored
     }
-    variables["curve"] = xr.Variable((*_RUN, "point"), indexing.LazilyIndexedArray(curves))
-    variables["stranded"] = (_RUN, contents.read("stranded", everything) == 1)
-    variables["done"] = (_RUN, contents.file >= 0)
     attributes = {
         "format_version": FORMAT_VERSION,
-        "spec": msgspec.json.encode(experiment.spec).decode(),
+        "spec": json.dumps(experiment.spec.table),
         "versions": json.dumps(contents.versions),
     } | ({} if experiment.map_text is None else {"map": experiment.map_text})
-    dataset = xr.Dataset(variables, _coordinates(contents), attributes)
-    return dataset.load() if np.prod(curves.shape) <= _MAX_EAGER_VALUES else dataset
+    coordinates = (
+        {name: np.arange(size) for name, size in zip(INDEX, experiment.shape, strict=True)}
+        | _along_config(experiment)
+        | {"goal": _goals(contents)}
+        | {"step": ("point", curve_steps(experiment.spec.steps, experiment.spec.points))}
+    )
+    return xr.Dataset(variables | {"done": (INDEX, contents.file >= 0)}, coordinates, attributes)
 
 
-def _coordinates(contents: Contents) -> dict[str, Any]:
-    experiment = contents.experiment
-    configs, spec = experiment.configs, experiment.spec
-    along_config: dict[str, Any] = {
-        "domain": [experiment.domain_label] * len(configs),
-        "agent": [config.labels[0] for config in configs],
-        "options": [config.labels[1] for config in configs],
-    }
+def in_memory(dataset: xr.Dataset) -> xr.Dataset:
+    """Reads a Dataset's variables, but for curves that are very many."""
+    for variable in dataset.variables.values():
+        if variable.ndim < 4 or variable.size <= _MAX_EAGER_VALUES:
+            variable.load()
+    return dataset
+
+
+def _along_config(experiment: Experiment) -> dict[str, Any]:
+    configs = experiment.configs
+    labels = zip(*(config.labels for config in configs), strict=True)
+    plain = dict(zip(("domain", "agent", "options", "method"), map(list, labels), strict=True))
+    if not experiment.spec.method:
+        del plain["method"]
+    drawings = [[*map(experiment.drawing, config.options.parts)] for config in configs]
+    # Runs that share any part of their sets aren't independent, but a fixed part is no matter.
+    order = ("seed", "run", "sweep").index
+    plain["one_set_per"] = [min((p.one_set_per for p in parts), key=order) for parts in drawings]
+    plain["discovery_steps"] = [sum(part.steps for part in parts) for parts in drawings]
+    plain["task_count"] = experiment.task_counts.tolist()
+    coordinates: dict[str, Any] = {name: ("config", values) for name, values in plain.items()}
     for name in dict.fromkeys(name for config in configs for name in config.parameters):
         values = [config.parameters.get(name) for config in configs]
-        if any(isinstance(value, str) for value in values):
-            along_config[name] = ["" if value is None else str(value) for value in values]
+        kinds = {type(value) for value in values if value is not None}
+        kind = str if str in kinds else kinds.pop() if len(kinds) == 1 else float
+        if kind is str:
+            array = np.array(["" if value is None else str(value) for value in values])
         else:
-            along_config[name] = np.array(values, float if None in values else None)
-    return (
-        {name: np.arange(size) for name, size in zip(_RUN, experiment.shape, strict=True)}
-        | {name: ("config", values) for name, values in along_config.items()}
-        | {"goal": ("task", Summary(contents).goals)}
-        | {"step": ("point", curve_steps(spec.steps, spec.points))}
-    )
+            array = np.array(values, float if None in values else None)
+        coordinates[name] = ("config", array, {"parameter": kind.__name__})
+    return coordinates
 
 
-class _Curves(xr.backends.BackendArray):
-    """Reads from the shards only the curves that are indexed."""
+def _goals(contents: Contents) -> tuple[Any, np.ndarray]:
+    """Each task's goal, and its configuration's too if they don't all agree."""
+    highest, lowest = (f.reduce(contents.goals, axis=0) for f in (np.fmax, np.fmin))
+    agree = np.array_equal(highest, lowest, True) and np.ptp(contents.experiment.task_counts) == 0
+    goals = np.nan_to_num(highest if agree else contents.goals, nan=-1).astype(int)
+    return INDEX[2 - goals.ndim : 2], goals
 
-    def __init__(self, contents: Contents) -> None:
-        self.contents = contents
-        self.shape = (*contents.experiment.shape, contents.experiment.spec.points)
-        self.dtype = np.dtype(np.float32)
+
+class _Stored(xr.backends.BackendArray):
+    """Reads from the shards only the values that are indexed."""
+
+    def __init__(self, contents: Contents, name: str, dtype: Any) -> None:
+        self.contents, self.name, self.dtype = contents, name, np.dtype(dtype)
+        points = [contents.experiment.spec.points] * (name == "curve")
+        self.shape = (*contents.experiment.shape, *points)
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
         support = indexing.IndexingSupport.BASIC
         return indexing.explicit_indexing_adapter(key, self.shape, support, self._read)
 
     def _read(self, key: tuple[int | slice, ...]) -> np.ndarray:
-        *runs, points = (k if isinstance(k, slice) else slice(k, k + 1 or None) for k in key)
-        block = self.contents.read("curve", tuple(runs), points)
+        slices = tuple(k if isinstance(k, slice) else slice(k, k + 1 or None) for k in key)
+        block = self.contents.read(self.name, self.dtype, slices[:3], *slices[3:])
         return block[tuple(slice(None) if isinstance(k, slice) else 0 for k in key)]

@@ -1,107 +1,255 @@
-"""What a result folder holds the results of, and whether two specs are the same experiment."""
+"""What a result folder holds the results of: a spec's configurations, and the facts about them."""
 
+import collections
 import dataclasses
 import functools
+import itertools
 import json
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 
 from jaxopts.core.files import check_version
-from jaxopts.sweeps.configs import Config, configs_of, identity, swept_parameters
-from jaxopts.sweeps.spec import SWEPT_DOMAIN_KEYS, Spec, resolve
+from jaxopts.discovery.traits import Unit, traits_of
+from jaxopts.registry.calls import Call
+from jaxopts.sweeps.spec import Spec, Union, parse
 
-FORMAT_VERSION = 1
-MAX_RUNS = 10**8
+FORMAT_VERSION = 2
+MAX_CONFIGS, MAX_RUNS = 100_000, 10**8
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config:
+    """One value for each parameter. `method` is the label of a [[method]], or else empty."""
+
+    domain: Call
+    discount: float
+    episode_limit: int | None
+    agent: Call
+    options: Union
+    method: str
+
+    @functools.cached_property
+    def identity(self) -> tuple[Any, ...]:
+        """All that a spec says of this configuration's results, so neither labels nor paths."""
+        calls = (self.domain, self.agent, *self.options.parts)
+        return self.discount, self.episode_limit, *(call.identity for call in calls)
+
+    @functools.cached_property
+    def parameters(self) -> dict[str, Any]:
+        """The parameters by qualified name, such as `agent.alpha`, as numbers or text."""
+        named = {"discount": self.discount, "episode_limit": self.episode_limit}
+        uses = collections.Counter(key for part in self.options.parts for key in part.arguments)
+        for prefix, call in (("domain", self.domain), ("agent", self.agent)):
+            named |= {f"{prefix}.{key}": value for key, value in call.arguments.items()}
+        for number, part in enumerate(self.options.parts, 1):
+            for key, value in part.arguments.items():
+                named[f"options.{number}.{key}" if uses[key] > 1 else f"options.{key}"] = value
+        given = {key: value for key, value in named.items() if value is not None}
+        return {k: v if isinstance(v, int | float) else str(v) for k, v in given.items()}
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """Those of its domain, agent, options and method."""
+        return self.domain.label, self.agent.label, self.options.label, self.method
+
+    @property
+    def fingerprinted(self) -> list[str]:
+        """The keys under which an experiment may have fingerprints of what this one computes."""
+        code = [call.name for call in (self.agent, *self.options.parts) if call.is_own]
+        sets = [self.domain.identity + part.identity for part in self.options.parts if part.is_own]
+        return [*code, self.domain.identity, *sets]
+
+    def describe(self, names: Sequence[str]) -> str:
+        """The labels, and the values of the named parameters."""
+        values = [f"{name} = {self.parameters[name]}" for name in names]
+        return ", ".join([*filter(None, self.labels), *values])
+
+
+class World(NamedTuple):
+    """A domain's number of tasks, and its own discount."""
+
+    tasks: int
+    discount: float | None
+
+
+class Drawing(NamedTuple):
+    """What a discovery method draws one set for, and the steps that a set costs."""
+
+    one_set_per: Unit
+    steps: int
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Experiment:
-    """A spec, with the facts about its domain that its results need in order to stand alone.
+    """A spec, with the facts that let its results stand alone.
 
     Attributes:
-        spec: the resolved spec, in which each file has its `sha256`.
-        tasks: the number of tasks.
-        map_text: the content of the map file, if there is one.
+        spec: the spec, in which each file has its `sha256`.
+        worlds: the facts of each domain, by its identity.
+        drawings: those of each of the user's own discovery methods, likewise.
+        fingerprints: checksums of the user's own code and of what it gives, by what they cover.
+        map_text: the content of the map files, if there are any.
     """
 
     spec: Spec
-    tasks: int
+    worlds: dict[str, World]
+    drawings: dict[str, Drawing] = dataclasses.field(default_factory=dict)
+    fingerprints: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
     map_text: str | None = None
 
     @classmethod
     def from_json(cls, text: str, path: Path) -> "Experiment":
-        """Reads what `to_json` wrote into the file at `path`."""
+        """Reads what `to_json` wrote into the file at `path`, in any release."""
         record = json.loads(text)
         check_version(path, record["format_version"], FORMAT_VERSION)
-        return cls(spec=resolve(record["spec"]), tasks=record["tasks"], map_text=record["map"])
+        spec = parse(record["spec"])
+        if record["format_version"] == 1:
+            worlds = {each.identity: [record["tasks"], None] for each in spec.domain[0].expanded()}
+            record |= {"worlds": worlds, "drawings": {}, "fingerprints": {}}
+        return cls(
+            spec=spec,
+            worlds={key: World(*facts) for key, facts in record["worlds"].items()},
+            drawings={key: Drawing(*facts) for key, facts in record["drawings"].items()},
+            fingerprints=record["fingerprints"],
+            map_text=record["map"],
+        )
 
     @functools.cached_property
     def to_json(self) -> str:
         """The stored form. Like the device, the back end is noted in each shard's versions."""
-        spec = msgspec.to_builtins(self.spec)
-        del spec["backend"]
-        record = {"spec": spec, "map": self.map_text, "tasks": self.tasks}
-        return json.dumps({"format_version": FORMAT_VERSION} | record)
+        spec = {key: value for key, value in self.spec.table.items() if key != "backend"}
+        facts = {name: getattr(self, name) for name in ("worlds", "drawings", "fingerprints")}
+        record = {"format_version": FORMAT_VERSION, "spec": spec, "map": self.map_text}
+        return json.dumps(record | facts)
 
     @functools.cached_property
     def configs(self) -> list[Config]:
-        """The configurations, in the spec's order."""
-        return configs_of(self.spec)
+        """The product of the spec's lists. Shards number them in this order, so it must stay."""
+        spec = self.spec
+        configs = [
+            Config(domain=domain, discount=discount, episode_limit=limit, **pair)
+            for domain in _expanded(spec.domain)
+            for discount in _listed(spec.discount, self.worlds[domain.identity].discount)
+            for limit in _listed(spec.episode_limit)
+            for pair in _pairs(spec)
+        ]
+        _refuse_repeats(configs)
+        return configs
 
     @functools.cached_property
-    def numbers(self) -> dict[str, int]:
+    def numbers(self) -> dict[tuple[Any, ...], int]:
         """Each configuration's place in `configs`, by its identity."""
         return {config.identity: number for number, config in enumerate(self.configs)}
 
     @functools.cached_property
-    def swept(self) -> list[str]:
-        """The qualified names of the swept parameters."""
-        return swept_parameters(self.configs)
+    def task_counts(self) -> np.ndarray:
+        """[configs] the number of tasks, which differs only between domains that run them all."""
+        if self.spec.tasks == "all":
+            return np.array([self.worlds[config.domain.identity].tasks for config in self.configs])
+        return np.full(len(self.configs), _count(self.spec.tasks))
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        """The numbers of configurations, tasks and seeds."""
-        return len(self.configs), self.tasks, self.spec.seeds
+        """The numbers of configurations, of the most tasks, and of seeds."""
+        return len(self.configs), int(self.task_counts.max()), self.spec.seeds
 
-    @property
-    def domain_label(self) -> str:
-        """The domain's name, or its file's."""
-        domain = self.spec.domain
-        return domain["name"] if "name" in domain else Path(domain["map"]).name
+    def drawing(self, part: Call) -> Drawing:
+        """The facts of one part of a configuration's options."""
+        if part.sha256:
+            return Drawing("sweep", 0)
+        if part.is_own:
+            return self.drawings.get(part.identity, Drawing("run", 0))
+        traits = traits_of(part.function)
+        return Drawing(traits.one_set_per, traits.steps(part.arguments))
 
-    def set_size(self, config: Config) -> int:
-        """How many consecutive seeds of a configuration share one random option set."""
-        return self.spec.agents_per_set if config.draws_options else 1
+    def changes_since(self, other: "Experiment", config: Config) -> list[str]:
+        """The parts of a configuration's code and results that were otherwise in `other`."""
+        return [
+            part
+            for key in config.fingerprinted
+            for part, checksum in other.fingerprints.get(key, {}).items()
+            if self.fingerprints.get(key, {}).get(part, checksum) != checksum
+        ]
 
-    def stretched(self, others: Sequence["Experiment"]) -> "Experiment":
-        """This experiment with as many tasks and seeds as any of the others."""
-        tasks, seeds = (max(other.shape[axis] for other in (self, *others)) for axis in (1, 2))
-        if (tasks, seeds) == self.shape[1:]:
-            return self
-        drawn = self.spec.tasks if self.spec.tasks == "all" else tasks
-        spec = msgspec.structs.replace(self.spec, tasks=drawn, seeds=seeds)
-        return dataclasses.replace(self, spec=spec, tasks=tasks)
+    def merged(self, others: Sequence["Experiment"]) -> "Experiment":
+        """This one with the most tasks and seeds of any, and the fingerprints of the latest."""
+        specs = [experiment.spec for experiment in (self, *others)]
+        tasks = max((spec.tasks for spec in specs), key=_count)
+        spec = msgspec.structs.replace(self.spec, tasks=tasks, seeds=max(s.seeds for s in specs))
+        latest: Any = {
+            name: {key: value for other in others for key, value in getattr(other, name).items()}
+            for name in ("worlds", "drawings", "fingerprints")
+        }
+        return dataclasses.replace(self, spec=spec, **latest)
 
     def lacks(self, other: "Experiment") -> str | None:
         """A setting or configuration that only `other` has, or None. Counts of runs may differ."""
         for key in ("steps", "points", "seed", "agents_per_set"):
             if getattr(self.spec, key) != getattr(other.spec, key):
                 return f"{key} = {getattr(other.spec, key)}"
-        if self._domain_identity != other._domain_identity:
-            same_name = self.domain_label == other.domain_label
-            return f"{'another form of ' if same_name else ''}the domain {other.domain_label}"
-        if (self.spec.tasks == "all") != (other.spec.tasks == "all"):
-            return f"tasks = {json.dumps(other.spec.tasks)}"
+        ours, theirs = self.spec.tasks, other.spec.tasks
+        if type(ours) is not type(theirs) or (
+            isinstance(ours, tuple) and any(a != b for a, b in zip(ours, theirs, strict=False))  # type: ignore[arg-type]
+        ):
+            return f"tasks = {json.dumps(theirs)}"
         for config in other.configs:
             if config.identity not in self.numbers:
-                ours = {item for own in self.configs for item in own.parameters.items()}
-                new = [item[0] for item in config.parameters.items() if item not in ours]
-                return f"the configuration ({config.describe(new or other.swept)})"
+                ours_ = {item for own in self.configs for item in own.parameters.items()}
+                new = [item[0] for item in config.parameters.items() if item not in ours_]
+                if not new and config.domain.identity not in self.worlds:
+                    return f"another form of the domain {config.domain.label}"
+                return f"the configuration ({config.describe(new or [*config.parameters])})"
         return None
 
-    @property
-    def _domain_identity(self) -> str:
-        hidden = (*SWEPT_DOMAIN_KEYS, "format", "layout")  # the checksum covers the last two
-        return identity({k: v for k, v in self.spec.domain.items() if k not in hidden})
+
+def check_size(spec: Spec) -> None:
+    """Refuses too many configurations, before any is made."""
+    count = sum(domain.size for domain in spec.domain)
+    count *= len(_listed(spec.discount)) * len(_listed(spec.episode_limit))
+    count *= sum(
+        sum(agent.size for agent in method.agent)
+        * sum(math.prod(part.size for part in union.parts) for union in method.options)
+        for method in spec.methods
+    )
+    if count > MAX_CONFIGS:
+        raise ValueError(f"{count:,} configurations are past the limit of {MAX_CONFIGS:,}")
+
+
+def _pairs(spec: Spec) -> Iterator[dict[str, Any]]:
+    for label, agents, unions in spec.methods:
+        options = [
+            Union(union.label, parts)
+            for union in unions
+            for parts in itertools.product(*(part.expanded() for part in union.parts))
+        ]
+        for agent, union in itertools.product(_expanded(agents), options):
+            yield {"agent": agent, "options": union, "method": label}
+
+
+def _expanded(calls: Sequence[Call]) -> list[Call]:
+    return [each for call in calls for each in call.expanded()]
+
+
+def _listed(value: Any, default: Any = None) -> list[Any]:
+    return value if isinstance(value, list) else [default if value is None else value]
+
+
+def _count(tasks: Any) -> int:
+    return tasks if isinstance(tasks, int) else len(tasks)
+
+
+def _refuse_repeats(configs: Sequence[Config]) -> None:
+    seen: set[Any] = set()
+    for config in configs:
+        looks = (config.labels, *config.parameters.items())
+        if config.identity in seen:
+            hint = "; if they are different objects, give each a label" * ("object:" in str(config))
+            raise ValueError(f"listed twice: {config.describe([*config.parameters])}{hint}")
+        if looks in seen:
+            raise ValueError(f"two entries are both called {config.describe([])}; give one a label")
+        seen |= {config.identity, looks}

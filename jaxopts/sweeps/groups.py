@@ -1,234 +1,243 @@
-"""Builds and checks all that a spec names, and groups the configurations that can share a batch."""
+"""Checks all that an experiment names, and groups the configurations that can share a batch."""
 
+import collections
 import contextlib
 import dataclasses
 import math
 import uuid
+import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxopts.agents.agent import plans
 from jaxopts.agents.loop import checked_inputs, learn
 from jaxopts.agents.step import setting_of
 from jaxopts.core.checks import naming
 from jaxopts.core.mdp import MDP
-from jaxopts.core.options import OptionSet, blank_options, fit_options, no_options
-from jaxopts.core.pytrees import HostOnly, unchecked_replace
-from jaxopts.discovery.small_world import check_exponent
-from jaxopts.domains.domain import Domain, shares_tables, task_names
-from jaxopts.sweeps import keys
-from jaxopts.sweeps.compute import Job, Kind, Part, batch_axes, make_agent, method_of
-from jaxopts.sweeps.configs import Config, arguments, configs_of, identity
-from jaxopts.sweeps.conformance import check_agent, check_discovery
-from jaxopts.sweeps.experiment import MAX_RUNS, Experiment
-from jaxopts.sweeps.inputs import Inputs
-from jaxopts.sweeps.methods import (
-    DISCOVERY,
-    FIXED,
-    LEARNT,
-    NONE,
-    blaming,
-    find,
-    importing_from,
-    is_custom,
-    source_digest,
-)
-from jaxopts.sweeps.spec import Spec, Table
+from jaxopts.core.options import OptionSet, blank_options
+from jaxopts.core.padding import room_for
+from jaxopts.core.pytrees import unchecked_replace
+from jaxopts.discovery.traits import traits_of
+from jaxopts.domains.domain import Domain, shares_tables
+from jaxopts.registry.calls import Call
+from jaxopts.registry.conformance import check_agent, checked_set
+from jaxopts.registry.names import calling_users_code
+from jaxopts.registry.schedules import NamedSchedule, check_rate
+from jaxopts.sweeps.experiment import Config, Experiment
+from jaxopts.sweeps.inputs import tasks_of
+from jaxopts.sweeps.sources import Source, source_of
+
+_COMPILING = 4e9
+"""Compiling takes about as long as this many steps lose to one empty slot."""
+
+_MANY_SETS = 1000
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Group:
-    """Configurations that differ only in traced numbers.
+    """Configurations that differ only in traced numbers. It holds no arrays of a device.
 
     Attributes:
-        job: what they have in common.
         configs: their numbers in the experiment.
-        shape: equal for groups that one compilation of the learner serves.
+        world: the domain of their tasks.
+        goals: [tasks] the `task_names` of those.
+        sources: one for each part of their options.
+        agent_shape: equal for agents that one compilation serves.
         run_bytes: about how much memory one run of a batch takes.
+        paddable: whether empty slots are known to change none of their results.
+        room: the shapes that their sets are padded to, to share a compilation with others; or None.
+        token: tells a worker that it has met the group before.
     """
 
-    job: Job
-    configs: list[int]
-    shape: str
+    configs: np.ndarray
+    world: Domain
+    goals: np.ndarray
+    sources: tuple[Source, ...]
+    agent_shape: Any
     run_bytes: int
+    paddable: bool
+    room: OptionSet | None = None
+    token: str = dataclasses.field(default_factory=lambda: uuid.uuid4().hex)
+
+    @property
+    def shape(self) -> str:
+        """Equal for groups that one compilation of the learner serves, at one number of steps."""
+        sets = [(s.sharing, s.example) for s in self.sources] if self.room is None else self.room
+        return repr((_shapes(self.world), self.agent_shape, _shapes(sets)))
 
 
-def prepare(spec: Spec, base: Path) -> tuple[Experiment, np.ndarray, list[Group]]:
-    """A spec's experiment, its tasks' goals and its groups. Paths are relative to `base`."""
-    paths = tuple(dict.fromkeys(str(path.resolve()) for path in (base, Path.cwd())))
-    with jax.enable_x64(False), jax.default_device(jax.devices("cpu")[0]), importing_from(paths):
-        inputs = Inputs(spec, base)
-        spec = inputs.spec
-        configs = configs_of(spec)
-        agents = _agent_shapes(configs)
-        goals = _goals(spec, inputs.world(configs[0].domain), len(configs))
-        members: dict[Any, list[int]] = {}
-        for number, config in enumerate(configs):
-            parts = [identity(_constants(part)) for part in config.parts]
-            # A method that learns its options does so at the configuration's discount.
-            domain = identity(config.domain), config.learns_options and config.discount
-            group = (domain, agents[identity(config.agent)], *parts)
-            members.setdefault(group, []).append(number)
-        groups, built, tried = [], {}, set()
-        for (domain, agent, *parts), numbers in members.items():
-            config = configs[numbers[0]]
-            world = inputs.world(config.domain)
-            if config.learns_options:
-                world = unchecked_replace(world, dynamics=world.task([], config.discount))
-            for part, table in zip(parts, config.parts, strict=True):
-                if (domain, part) not in built:
-                    with naming(f"[[options]] {table['label']}"):
-                        built[domain, part] = _part(table, world, inputs)
-            job = _job(spec, world, tuple(built[domain, part] for part in parts), paths)
-            with naming(f"[agent] {config.agent['label']}"):
-                for discount in {configs[number].discount for number in numbers}:
-                    checked_inputs(world.task([], discount), make_agent(config), _blank(job))
-            shape, run_bytes = _compiled_shape(job, agent), _run_bytes(job, config)
-            if is_custom(config.agent["name"]) and agent not in tried:
-                tried.add(agent)
-                with naming(f"[agent] {config.agent['label']}"):
-                    _try_compiling(job, config)
-            groups.append(Group(job=job, configs=numbers, shape=shape, run_bytes=run_bytes))
-    return Experiment(spec=spec, tasks=len(goals), map_text=inputs.map_text), goals, groups
+def groups_of(
+    experiment: Experiment, worlds: dict[str, Domain]
+) -> tuple[list[Group], dict[str, OptionSet]]:
+    """The groups; and a set of each of the user's methods, by its key among the fingerprints."""
+    configs, agents = experiment.configs, _agent_shapes(experiment)
+    members: dict[Any, list[int]] = collections.defaultdict(list)
+    examples: dict[str, OptionSet] = {}
+    for number, config in enumerate(configs):
+        for part in config.options.parts:
+            if part.is_own and (key := config.domain.identity + part.identity) not in examples:
+                with naming(f"[[options]] {part.label}"):
+                    world = _world_for(part, config, worlds)
+                    examples[key] = checked_set(part.function, jax.device_put(world), part.keywords)
+        parts = [_source_key(part, config) for part in config.options.parts]
+        members[config.domain.identity, agents[config.agent.identity], *parts].append(number)
+    groups, sources, compiled = [], {}, set()
+    for (domain, agent, *parts), numbers in members.items():
+        own, first = [configs[number] for number in numbers], configs[numbers[0]]
+        for place, (key, part) in enumerate(zip(parts, first.options.parts, strict=True)):
+            with naming(f"[[options]] {part.label}"):
+                world = _world_for(part, first, worlds)
+                if key not in sources:
+                    sources[key] = source_of(part, world, examples.get(domain + part.identity))
+                _check_extremes([config.options.parts[place] for config in own], world)
+        group = _group(experiment, numbers, worlds[domain], tuple(map(sources.get, parts)), agent)
+        if first.agent.is_own and agent not in compiled:
+            compiled.add(agent)
+            with naming(f"[agent] {first.agent.label}"):
+                _try_compiling(group, first, experiment)
+        groups.append(group)
+    _hint_at_traits(experiment)
+    return _sharing_compilations(groups, experiment), examples
 
 
-def _job(spec: Spec, world: Domain, parts: tuple[Part, ...], paths: tuple[str, ...]) -> Job:
-    names = [table["name"] for table in spec.agent] + [part.name for part in parts]
-    return Job(
-        token=uuid.uuid4().hex,
-        world=jax.device_get(world),
-        parts=parts,
-        steps=spec.steps,
-        points=spec.points,
-        seed=spec.seed,
-        agents_per_set=spec.agents_per_set,
-        backend=spec.backend,
-        import_paths=paths,
-        sources={name: source_digest(name) for name in names if is_custom(name)},
-    )
+def make_agent(call: Call) -> Any:
+    """The agent of a configuration."""
+    function, activity = call.function, "calling it with its parameters"
+    with calling_users_code(activity) if call.is_own else contextlib.nullcontext():
+        return function(**call.keywords)
 
 
-def _try_compiling(job: Job, config: Config) -> None:
-    """Warns or raises if a user's agent can't be compiled: once, and before any work starts."""
-
-    def total(agent: Any, mdp: MDP, options: OptionSet) -> jax.Array:
-        run = learn(jax.random.key(0), mdp, agent, options, steps=1, points=1, backend=job.backend)
-        return run.total_reward
-
-    if job.backend != "xla":
-        with blaming("running it on this domain"):
-            traced = jax.jit(total).trace(make_agent(config), job.world.dynamics, _blank(job))
-        traced.lower()
-
-
-def _compiled_shape(job: Job, agent: tuple[Any, ...]) -> str:
-    sets = [(part.kind, _shapes(part.example)) for part in job.parts]
-    return repr((job.steps, job.points, job.backend, _shapes(job.world), agent, sets))
-
-
-def _part(table: Table, world: Domain, inputs: Inputs) -> Part:
-    if "file" in table:
-        saved = fit_options(world.dynamics, inputs.options[table["file"]])
-        return Part(kind="fixed", example=jax.device_get(saved))
-    name, key = table["name"], jax.random.key(0)
-    primitives = jax.device_get(no_options(world.dynamics))
-    if name == NONE:
-        return Part(kind="fixed", example=primitives)
-    method = find(name, DISCOVERY)
-    if name in FIXED:
-        return Part(kind="fixed", example=jax.device_get(method(key, world, **arguments(table))))
-    if name in LEARNT:
-        with contextlib.suppress(HostOnly):  # by then it has checked its arguments
-            jax.eval_shape(lambda key: method(key, world, **arguments(table)), key)
-        guess = blank_options(world.dynamics, 2 * world.num_states, 2 * world.num_actions)
-        return Part(
-            kind="host", example=jax.device_get(guess), name=name, constants=arguments(table)
-        )
-    if is_custom(name):
-        check_discovery(method, world, **arguments(table))
-    constants = arguments(_constants(table))
-    variables = {k: v for k, v in arguments(table).items() if k not in constants}
-    part = Part(
-        kind="host", example=primitives, name=name, constants=constants, variables=(*variables,)
-    )
-    draw = method_of(part, world)
-    traced_once = jax.jit(draw)
-    try:
-        example = jax.eval_shape(traced_once, key, variables)
-    except Exception:
-        if not is_custom(name):
-            raise
-        # It passed its check when called plainly, so it only can't be traced.
-        return dataclasses.replace(part, example=jax.device_get(draw(key, variables)))
-    kind: Kind = "shared"
-    try:
-        together = jax.vmap(traced_once, (0, None), batch_axes(kind, example))
-        jax.eval_shape(together, key[None], variables)
-    except (ValueError, NotImplementedError):  # its tables depend on the key
-        kind = "traced"
-    return dataclasses.replace(part, kind=kind, example=example)
-
-
-def _constants(table: Table) -> Table:
-    """A part without its traced argument, the small-world exponent."""
-    if table.get("name") != "small-world":
-        return table
-    with naming("[[options]] small-world"):
-        check_exponent(table["r"])
-    return {key: value for key, value in table.items() if key != "r"}
-
-
-def _agent_shapes(configs: Sequence[Config]) -> dict[str, tuple[Any, ...]]:
+def _agent_shapes(experiment: Experiment) -> dict[str, Any]:
     """The pytree structure of each distinct agent, by its identity."""
-    shapes: dict[str, tuple[Any, ...]] = {}
-    checked = set()
-    for config in configs:
-        if (key := identity(config.agent)) not in shapes:
-            with naming(f"[agent] {config.agent['label']}"):
-                agent = make_agent(config)
-                structure = _shapes(agent)
-                if is_custom(config.agent["name"]) and structure not in checked:
-                    check_agent(agent)
-            checked.add(structure)
-            shapes[key] = structure
+    shapes, checked = {}, set[Any]()
+    for identity, call in {c.agent.identity: c.agent for c in experiment.configs}.items():
+        with naming(f"[agent] {call.label}"):
+            agent = make_agent(call)
+            # JAX can take the structures of two users' classes for the same.
+            shapes[identity] = repr((call.name, id(type(agent)), _shapes(agent)))
+            if shapes[identity] not in checked and call.is_own:
+                check_agent(agent)
+            for name, value in call.arguments.items():
+                if isinstance(value, NamedSchedule) and not call.is_own and value not in checked:
+                    check_rate(name, value, experiment.spec.steps)
+                    checked.add(value)
+        checked.add(shapes[identity])
     return shapes
 
 
-def _goals(spec: Spec, world: Domain, configs: int) -> np.ndarray:
-    goals = task_names(world)
-    tasks = len(goals) if spec.tasks == "all" else spec.tasks
-    if (runs := configs * tasks * spec.seeds) > MAX_RUNS:
-        raise ValueError(
-            f"{runs:,} runs are past the limit of {MAX_RUNS:,} in one sweep; "
-            "lower seeds or tasks, or split the lists over several specs"
-        )
-    if spec.tasks == "all":
-        return goals
-    return np.asarray(keys.drawn_goals(np.uint32(spec.seed), goals, tasks))
+def _source_key(part: Call, config: Config) -> Any:
+    """Equal for parts that one source serves."""
+    traits = traits_of(part.function)
+    constants = {k: v for k, v in part.arguments.items() if k not in traits.varying}
+    lacking = [name for name in traits.varying if name not in part.arguments]
+    call = part.with_(arguments=constants) if traits.varying else part
+    return config.domain.identity, call.identity, traits.learnt and config.discount, *lacking
 
 
-def _run_bytes(job: Job, config: Config) -> int:
-    """Twice the tables that belong to one run, which leaves room for XLA's working copies."""
-    states, actions, outcomes = job.world.dynamics.successors.shape
-    slots = actions + sum(part.example.width for part in job.parts)
-    agent, problem = make_agent(config), (job.world.dynamics, _blank(job))
-    memory = _bytes(jax.eval_shape(lambda *problem: agent.init(setting_of(*problem)), *problem))
-    own_tables = len(job.world.goals) > 1 and not shares_tables(job.world)
-    task = states * (9 * actions * outcomes + 40) * own_tables
-    kinds = {part.kind for part in job.parts}
-    sets = 0 if kinds == {"fixed"} else 12 * states * slots
-    if kinds & {"traced", "host"}:  # then a union copies its other parts' tables for each run too
-        sets += sum(_bytes(part.example) for part in job.parts)
-    return 2 * (memory + task + sets + 4 * job.points + 256)
+def _world_for(part: Call, config: Config, worlds: dict[str, Domain]) -> Domain:
+    """A method that learns its options does so at the configuration's discount."""
+    world = worlds[config.domain.identity]
+    if not traits_of(part.function).learnt:
+        return world
+    dynamics = unchecked_replace(world.dynamics, discount=np.float32(config.discount))
+    return unchecked_replace(world, dynamics=dynamics)
 
 
-def _blank(job: Job) -> OptionSet:
+def _check_extremes(parts: Sequence[Call], world: Domain) -> None:
+    """A method can't check a traced number, so it is shown the least and the greatest of each."""
+    for name in traits_of(parts[0].function).varying if not parts[0].is_own else ():
+        ordered = sorted(parts, key=lambda part: part.arguments[name])
+        for part in {each.identity: each for each in (ordered[0], ordered[-1])}.values():
+            method, keywords = part.function, part.keywords
+            jax.eval_shape(lambda key: method(key, world, **keywords), jax.random.key(0))  # noqa: B023
+
+
+def _group(
+    experiment: Experiment, numbers: list[int], world: Domain, sources: Any, agent_shape: Any
+) -> Group:
+    first = experiment.configs[numbers[0]]
+    (world, goals), agent = tasks_of(experiment.spec, world), make_agent(first.agent)
+    blank = _blank(world, sources)
+    with naming(f"[agent] {first.agent.label}"):
+        for discount in {experiment.configs[number].discount for number in numbers}:
+            checked_inputs(world.task([], discount), agent, blank)
+    states, actions, outcomes = world.dynamics.successors.shape
+    problem, sharing = (world.dynamics, blank), {source.sharing for source in sources}
+    own = _bytes(jax.eval_shape(lambda *problem: agent.init(setting_of(*problem)), *problem))
+    own += states * (9 * actions * outcomes + 40) * (len(goals) > 1 and not shares_tables(world))
+    own += 12 * states * (actions + blank.width) * (sharing != {"set"})
+    # If one part has tables for each run, a union copies those of its other parts too.
+    own += sum(_bytes(source.example) for source in sources) * ("nothing" in sharing)
+    return Group(
+        configs=np.array(numbers),
+        world=world,
+        goals=goals,
+        sources=sources,
+        agent_shape=agent_shape,
+        run_bytes=2 * (own + 4 * experiment.spec.points + 256),  # with XLA's working copies
+        paddable=not (first.agent.is_own or plans(agent) or "nothing" in sharing),
+    )
+
+
+def _sharing_compilations(groups: list[Group], experiment: Experiment) -> list[Group]:
+    """Pads the sets of small groups to one shape, where that costs less than to compile each."""
+    families = collections.defaultdict(list)
+    for group in filter(lambda group: group.paddable, groups):
+        families[repr((_shapes(group.world), group.agent_shape))].append(group)
+    padded: dict[Group, Group] = {}
+    for family in families.values():
+        world, spec = family[0].world, experiment.spec
+        widths = {group: _blank(world, group.sources).width for group in family}
+        steps = spec.seeds * (spec.steps + 20 * world.num_states)  # with those of building tables
+        losses = {
+            group: (max(widths.values()) - width + 4)
+            * steps
+            * len(group.configs)
+            * len(group.goals)
+            for group, width in widths.items()
+        }
+        small = [group for group in family if losses[group] < _COMPILING]
+        if len({group.shape for group in small}) > 1:
+            unions = [[source.example for source in group.sources] for group in small]
+            room = room_for(unions, world.num_states, world.num_actions)
+            run_bytes = max(g.run_bytes for g in small) + 24 * math.prod(room.menu.shape)
+            padded |= {g: dataclasses.replace(g, room=room, run_bytes=run_bytes) for g in small}
+    return [padded.get(group, group) for group in groups]
+
+
+def _try_compiling(group: Group, config: Config, experiment: Experiment) -> None:
+    """Warns or raises if a user's agent can't be compiled: once, and before any work starts."""
+
+    def total(agent: Any, mdp: MDP, options: OptionSet) -> jax.Array:
+        run = learn(jax.random.key(0), mdp, agent, options, steps=1, points=1, backend=backend)
+        return run.total_reward
+
+    if (backend := experiment.spec.backend) != "xla":
+        problem = group.world.dynamics, _blank(group.world, group.sources)
+        with calling_users_code("running it on this domain"):
+            traced = jax.jit(total).trace(make_agent(config.agent), *problem)
+        traced.lower()
+
+
+def _hint_at_traits(experiment: Experiment) -> None:
+    parts = {part.label: part for c in experiment.configs for part in c.options.parts}
+    sets = math.prod(experiment.shape[1:]) // experiment.spec.agents_per_set
+    for label, part in parts.items():
+        if sets > _MANY_SETS and part.is_own and not hasattr(part.function, "traits"):
+            warnings.warn(
+                f"{label} will be called in plain Python for each of {sets:,} sets; if it can be "
+                "traced, or ignores its key, say so with jo.sweeps.traits",
+                stacklevel=1,
+            )
+
+
+def _blank(world: Domain, sources: Sequence[Source]) -> OptionSet:
     """A set with the shape of a run's union."""
-    sizes = [(part.example.num_options, part.example.width) for part in job.parts]
-    return blank_options(job.world.dynamics, *np.sum(sizes, axis=0).tolist())
+    sizes = [(source.example.num_options, source.example.width) for source in sources]
+    return blank_options(world.dynamics, *np.sum(sizes, axis=0).tolist())
 
 
 def _bytes(tree: Any) -> int:
@@ -237,4 +246,7 @@ def _bytes(tree: Any) -> int:
 
 def _shapes(tree: Any) -> tuple[Any, ...]:
     leaves, structure = jax.tree.flatten(tree)
-    return structure, *((np.shape(x), str(getattr(x, "dtype", type(x)))) for x in leaves)
+    return structure, *(
+        x if isinstance(x, str) else (np.shape(x), str(getattr(x, "dtype", type(x))))
+        for x in leaves
+    )

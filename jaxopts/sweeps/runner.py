@@ -2,32 +2,39 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import shutil
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import xarray as xr
 
+from jaxopts.analysis.summary import Summary
 from jaxopts.core.checks import check_count, naming
+from jaxopts.core.files import write_csv
+from jaxopts.core.options import OptionSet, tables
+from jaxopts.discovery.traits import traits_of
+from jaxopts.registry.calls import Call
+from jaxopts.registry.fingerprint import checksum
+from jaxopts.registry.names import defaults_of, importing_from
+from jaxopts.registry.own_code import OwnCode, copied_pytrees, examined
 from jaxopts.sweeps import store
-from jaxopts.sweeps.cluster import Cluster
-from jaxopts.sweeps.dataset import as_dataset
-from jaxopts.sweeps.devices import Workforce, local_workforce
-from jaxopts.sweeps.errors import SweepError
-from jaxopts.sweeps.groups import prepare
-from jaxopts.sweeps.local import compute_locally
-from jaxopts.sweeps.shards import Queue, Sweep, Work, plan_work, share_of
-from jaxopts.sweeps.spec import read_spec, resolve
-from jaxopts.sweeps.summary import Summary, write_csv
+from jaxopts.sweeps.dataset import as_dataset, in_memory
+from jaxopts.sweeps.executors import PROCESS_BYTES, Cluster, Executor, Processes, in_a_new_process
+from jaxopts.sweeps.experiment import Drawing, Experiment
+from jaxopts.sweeps.groups import groups_of
+from jaxopts.sweeps.inputs import opened
+from jaxopts.sweeps.schedule import Sweep, computed, share_of, sized
+from jaxopts.sweeps.spec import parse, read_spec
 
 SpecSource = str | os.PathLike[str] | Mapping[str, Any]
 
 _MAX_WORKERS = 1024
-_PROCESS_BYTES = 500 * 10**6
 _SHARD_OVERHEAD_BYTES = 20_000
 
 
@@ -38,20 +45,32 @@ def run(
     workers: int | None = None,
     scheduler: str | None = None,
     part: tuple[int, int] | None = None,
+    recompute: bool = False,
 ) -> xr.Dataset:
     """Computes the runs of a spec that the folder `out` lacks, and returns the spec's Dataset.
 
     Args:
-        spec: a TOML file, or a dictionary with the same keys.
+        spec: a TOML file, or a dictionary with the same keys, in which a domain, an agent, a
+            function or an option set may stand in place of a name.
         out: the result folder. It also gets `table.csv`.
         workers: the number of local processes; by default one for each GPU, or else each core.
         scheduler: the address of a Dask scheduler, whose workers then do the work.
         part: (I, N) computes only the I-th of N equal shares.
+        recompute: whether to redo the configurations whose own code has changed, and not refuse.
     """
-    sweep = open_sweep(spec, Path(out), part)
-    with planned([sweep], workers, scheduler) as plan:
-        (summary,) = plan.carry_out()
-    return as_dataset(summary.contents)
+    sweep = open_sweep(spec, Path(out), part, recompute=recompute)
+    with contextlib.closing(executor_for(workers, scheduler)) as executor:
+        (dataset,) = Schedule([sweep], executor).carry_out()
+    return in_memory(dataset)
+
+
+def executor_for(workers: int | None, scheduler: str | None, most: int = _MAX_WORKERS) -> Executor:
+    """Local processes, of which there are by default up to `most`, or a Dask cluster."""
+    if workers is not None:
+        check_count("workers", workers, 1, _MAX_WORKERS)
+        if scheduler is not None:
+            raise ValueError("give either workers or a scheduler, which has its own workers")
+    return Cluster(scheduler) if scheduler else Processes(workers, most)
 
 
 def open_sweep(
@@ -59,8 +78,9 @@ def open_sweep(
     folder: Path,
     part: tuple[int, int] | None = None,
     *,
+    recompute: bool = False,
     repair: bool = True,
-    base: Path | None = None,
+    base: Path = Path(),
 ) -> Sweep:
     """Checks a spec and its folder, and finds the runs to compute. `base` is for a dictionary."""
     if part is not None:
@@ -69,134 +89,128 @@ def open_sweep(
         check_count("the N of part I/N", part[1])
         check_count("the I of part I/N", part[0], 0, part[1])
     if isinstance(source, Mapping):
-        experiment, goals, groups = prepare(resolve(source), base or Path.cwd())
+        spec, place = parse(source), contextlib.nullcontext()
     else:
-        spec = read_spec(Path(source))
-        with naming(source):
-            experiment, goals, groups = prepare(spec, Path(source).parent)
+        spec, place, base = read_spec(Path(source)), naming(source), Path(source).parent  # type: ignore[assignment]
+    paths = tuple(dict.fromkeys(str(path.resolve()) for path in (base, Path())))
+    with place, importing_from(paths), jax.enable_x64(False), jax.default_device("cpu"):
+        experiment, worlds = opened(spec, base)
+        groups, examples = groups_of(experiment, worlds)
+        experiment, own_code = _with_own_code(experiment, examples, paths)
     store.check_vacant(folder, ours=store.holds_sweep(folder))
-    todo = store.scan(folder, experiment, repair=repair).file < 0
+    todo = store.scan(folder, experiment, repair=repair, recompute=recompute).missing
     if part is not None:
         todo &= share_of(experiment, groups, part)
-    return Sweep(folder=folder, experiment=experiment, goals=goals, groups=groups, todo=todo)
+    fields: Any = {"groups": groups, "own_code": own_code, "import_paths": paths}
+    return Sweep(folder=folder, experiment=experiment, todo=todo, **fields)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Plan:
-    """The work that some sweeps still need, and who will do it."""
+def _with_own_code(
+    experiment: Experiment, examples: Mapping[str, OptionSet], paths: Sequence[str]
+) -> tuple[Experiment, OwnCode]:
+    """Adds what the results need to know of the user's agents and methods."""
+    calls, drawings, fingerprints = dict[str, Call](), {}, dict(experiment.fingerprints)
+    for config in experiment.configs:
+        calls |= {call.name: call for call in (config.agent, *config.options.parts) if call.is_own}
+        for part in filter(lambda part: part.is_own, config.options.parts):
+            traits, key = traits_of(part.function), config.domain.identity + part.identity
+            steps = traits.steps({**defaults_of(part.function), **part.arguments})
+            drawings[part.identity] = Drawing(traits.one_set_per, steps)
+            *whole, termination = (
+                examples[key].menu,
+                examples[key].primitives,
+                *tables(examples[key]),
+            )
+            # Rounded, since the last bits of a float may differ between processors.
+            result = checksum([*whole, np.asarray(termination, float).round(4)])[:12]
+            fingerprints[key] = {
+                f"the options that {part.label} finds": result,
+                f"the traits of {part.label}": f"{traits.one_set_per}, {traits.learnt}",
+            }
+    if not calls:
+        return experiment, OwnCode()
+    own = [*calls.values()]
+    code = in_a_new_process(functools.partial(examined, own), paths, JAX_PLATFORMS="cpu")
+    facts: Any = {"drawings": drawings, "fingerprints": fingerprints | code.fingerprints}
+    code = dataclasses.replace(code, pytrees=copied_pytrees(own))
+    return dataclasses.replace(experiment, **facts), code
 
-    sweeps: Sequence[Sweep]
-    work: list[Work]
-    workforce: Workforce
-    cluster: Cluster | None
 
-    @property
-    def runs(self) -> int:
-        """The runs to compute."""
-        return sum(item.runs for item in self.work)
+class Schedule:
+    """The work that some sweeps still need, and who will do it. It refuses what can't fit.
 
-    @property
-    def steps(self) -> int:
-        """Their primitive steps."""
-        return sum(item.runs * item.group.job.steps for item in self.work)
+    Attributes:
+        runs: the runs to compute.
+        steps: their primitive steps.
+        shards: the files that they fill.
+        compilations: the shapes, each of which a worker compiles at most once.
+        workers: those that will get a shard.
+        worker_bytes: about how much memory each takes.
+        disk_bytes: about how much the new shards take.
+    """
 
-    @property
-    def shards(self) -> int:
-        """The files that they fill."""
-        return sum(item.shard_count for item in self.work)
-
-    @property
-    def compilations(self) -> int:
-        """The shapes, each of which a worker compiles at most once."""
-        return len({item.shape for item in self.work})
-
-    @property
-    def worker_bytes(self) -> int:
-        """About how much memory a worker takes."""
-        batches = [item.batch * item.group.run_bytes for item in self.work]
-        return _PROCESS_BYTES + max(batches) if batches else 0
-
-    @property
-    def disk_bytes(self) -> int:
-        """About how much the new shards take."""
-        return sum(
-            item.runs * item.sweep.stored_run_bytes
-            + item.shard_count * (_SHARD_OVERHEAD_BYTES + len(item.sweep.experiment.to_json))
-            for item in self.work
+    def __init__(self, sweeps: Sequence[Sweep], executor: Executor) -> None:
+        self.sweeps, self.executor, self.gpus = sweeps, executor, executor.workforce.gpus
+        self.work = work = sized(sweeps, executor.workforce)
+        self.runs, self.shards = sum(w.runs for w in work), sum(w.shard_count for w in work)
+        self.steps = sum(w.runs * w.sweep.experiment.spec.steps for w in work)
+        self.compilations = len({w.shape for w in work})
+        self.workers = min(executor.workforce.workers, self.shards)
+        self.worker_bytes = max(
+            (PROCESS_BYTES + w.batch * w.group.run_bytes for w in work), default=0
         )
+        self.disk_bytes = sum(
+            w.runs * w.sweep.stored_run_bytes
+            + w.shard_count * (_SHARD_OVERHEAD_BYTES + len(w.sweep.experiment.to_json))
+            for w in work
+        )
+        self._check_room()
 
-    def carry_out(self, advance: Callable[[int], None] = lambda runs: None) -> list[Summary]:
+    def carry_out(self, advance: Callable[[int], None] = lambda runs: None) -> list[xr.Dataset]:
         """Computes and stores the shards, telling `advance` of each, and writes the tables."""
         unused = {
             sweep.folder: store.claim(sweep.folder, sweep.experiment) for sweep in self.sweeps
         }
-        queue = Queue(self.work)
-        results = (
-            self.cluster.compute(queue) if self.cluster else compute_locally(queue, self.workforce)
-        )
         try:
-            with contextlib.closing(results):
-                for work, (variables, versions) in results:
-                    _store(work.sweep, variables, versions)
-                    unused.pop(work.sweep.folder, None)
-                    advance(len(variables["config"]))
+            for work, result in computed(self.work, self.executor):
+                store.write_shard(work.sweep.folder, work.sweep.experiment, *result)
+                unused.pop(work.sweep.folder, None)
+                advance(len(result.variables["config"]))
         except BaseException:
             # A spec that got no results doesn't bind its folder.
             for record in filter(None, unused.values()):
                 record.unlink(missing_ok=True)
             raise
-        return [_summarise(sweep) for sweep in self.sweeps]
+        finally:
+            self.executor.close()
+        return [_finished(sweep) for sweep in self.sweeps]
+
+    def _check_room(self) -> None:
+        needed = self.workers * (PROCESS_BYTES if self.gpus else self.worker_bytes)
+        if needed > (limit := self.executor.host_memory):
+            raise ValueError(
+                f"the workers need about {needed / 1e9:.1f} GB, but this process may use only "
+                f"{limit / 1e9:.1f} GB; use fewer workers, or ask for more memory"
+            )
+        folder = self.sweeps[0].folder.absolute()
+        free = shutil.disk_usage(next(p for p in (folder, *folder.parents) if p.exists())).free
+        if self.disk_bytes > free:
+            raise ValueError(
+                f"the results need about {self.disk_bytes / 1e6:,.1f} MB, but the disk of {folder} "
+                f"has only {free / 1e6:,.1f} MB of space; lower points or seeds, or choose another "
+                "folder"
+            )
 
 
-@contextlib.contextmanager
-def planned(
-    sweeps: Sequence[Sweep],
-    workers: int | None = None,
-    scheduler: str | None = None,
-    most_workers: int = _MAX_WORKERS,
-) -> Iterator[Plan]:
-    """Plans the sweeps for local workers or a cluster, and refuses what can't fit."""
-    if workers is not None:
-        check_count("workers", workers, 1, _MAX_WORKERS)
-        if scheduler is not None:
-            raise ValueError("give either workers or a scheduler, which has its own workers")
-    with (
-        contextlib.closing(Cluster(scheduler)) if scheduler else contextlib.nullcontext() as cluster
-    ):
-        workforce = cluster.workforce() if cluster else local_workforce(workers, most_workers)
-        plan = Plan(
-            sweeps=sweeps, work=plan_work(sweeps, workforce), workforce=workforce, cluster=cluster
-        )
-        _check_disk(sweeps[0].folder.absolute(), plan.disk_bytes)
-        yield plan
-
-
-def _check_disk(folder: Path, needed: int) -> None:
-    free = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
-    if needed > free:
-        raise ValueError(
-            f"the results need about {needed / 1e6:,.1f} MB, but the disk of {folder} has only "
-            f"{free / 1e6:,.1f} MB of space; lower points or seeds, or choose another folder"
-        )
-
-
-def _store(sweep: Sweep, variables: dict[str, np.ndarray], versions: dict[str, str]) -> None:
-    try:
-        store.write_shard(sweep.folder, sweep.experiment, variables, versions)
-    except OSError as error:
-        raise SweepError(
-            f"can't write a shard in {sweep.folder}: {error.strerror}; "
-            "the finished ones are kept, so make room and run the sweep again"
-        ) from None
-
-
-def _summarise(sweep: Sweep) -> Summary:
+def _finished(sweep: Sweep) -> xr.Dataset:
     """Writes the table once every run is done, so the last of several parts has the last word."""
-    summary = whole = Summary(store.scan(sweep.folder))
+    own = whole = store.scan(sweep.folder)
     if whole.experiment.to_json != sweep.experiment.to_json:  # the folder holds more
-        summary = Summary(store.scan(sweep.folder, sweep.experiment))
+        own = store.scan(sweep.folder, sweep.experiment, recompute=True)
+    summary = Summary(dataset := as_dataset(own))
     if summary.complete:
-        write_csv(sweep.folder / store.TABLE, whole.rows)
+        rows = (summary if own is whole else Summary(as_dataset(whole))).rows
+        write_csv(sweep.folder / store.TABLE, rows)
     if overflowed := int(summary.overflowed.sum()):
         warnings.warn(
             f"the total reward of {overflowed:,} runs is not finite, so their configurations "
@@ -204,10 +218,10 @@ def _summarise(sweep: Sweep) -> Summary:
             stacklevel=1,
         )
     for name in ("jaxopts", "jax", "machine", "device", "backend"):
-        if len(found := {v[name] for v in whole.contents.versions if name in v}) > 1:
-            mix = " and ".join(sorted(found))
+        if len(found := {versions[name] for versions in whole.versions if name in versions}) > 1:
+            mix = f"{name} {' and '.join(sorted(found))}"
             warnings.warn(
-                f"the runs were computed with {name} {mix}, so are not reproducible bit for bit",
+                f"the runs were computed with {mix}, so are not reproducible bit for bit",
                 stacklevel=1,
             )
-    return summary
+    return dataset

@@ -9,20 +9,22 @@ import hashlib
 import io
 import json
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import h5netcdf
 import h5py
 import numpy as np
 
 from jaxopts.core.files import check_version, write_atomically
+from jaxopts.sweeps import SweepError
 from jaxopts.sweeps.experiment import FORMAT_VERSION, Experiment
 
 TABLE = "table.csv"
+INDEX = ("config", "task", "seed")
 
 _RECORDS, _SHARDS = "spec-*.json", "shards/*.nc"
-_INDEX = ("config", "task", "seed")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -34,6 +36,7 @@ class Contents:
         files: the intact shards.
         file: [config, task, seed] the run's shard in `files`, or -1 if it is not done.
         row: [config, task, seed] its place in that shard.
+        goals: [config, task] each task's goal, or NaN if none of its runs is done.
         versions: the distinct packages and devices that computed the shards.
     """
 
@@ -41,14 +44,22 @@ class Contents:
     files: list[Path]
     file: np.ndarray
     row: np.ndarray
+    goals: np.ndarray
     versions: list[dict[str, str]]
 
-    def read(self, name: str, runs: tuple[slice, ...], points: slice | None = None) -> np.ndarray:
-        """A variable for a block of runs, as float64 or float32 with NaN where none is stored."""
+    @property
+    def missing(self) -> np.ndarray:
+        """[config, task, seed] the runs of the experiment that are not done."""
+        exist = np.arange(self.file.shape[1]) < self.experiment.task_counts[:, None]
+        return (self.file < 0) & exist[..., None]
+
+    def read(
+        self, name: str, dtype: np.dtype, runs: tuple[slice, ...], points: slice | None = None
+    ) -> np.ndarray:
+        """A variable for a block of runs, with NaN or False where none is stored."""
         files, rows = self.file[runs], self.row[runs].ravel()
         tail = () if points is None else (len(range(self.experiment.spec.points)[points]),)
-        dtype = np.float64 if name in ("episodes", "decisions", "goal") else np.float32
-        values = np.full((files.size, *tail), np.nan, dtype)
+        values = np.full((files.size, *tail), np.nan if dtype.kind == "f" else 0, dtype)
         order = np.argsort(files, axis=None, stable=True)
         numbers, firsts = np.unique(files.ravel()[order], return_index=True)
         for number, places in zip(numbers, np.split(order, firsts[1:]), strict=False):
@@ -67,34 +78,35 @@ def holds_sweep(folder: Path) -> bool:
     return any(folder.glob(_RECORDS)) or any(folder.glob(_SHARDS))
 
 
-def scan(folder: Path, wanted: Experiment | None = None, *, repair: bool = False) -> Contents:
+def scan(
+    folder: Path, wanted: Experiment | None = None, *, repair: bool = False, recompute: bool = False
+) -> Contents:
     """Finds the finished runs of the folder's experiment, or of `wanted`, which must fit it.
 
-    A damaged shard is named in a warning and counts as not done; `repair` sets it aside.
+    A damaged shard is named in a warning and counts as not done; `repair` sets it aside. So do
+    the runs of other versions of a user's code, which `wanted` may have only with `recompute`.
     """
     records = _records(folder)
     parsed = {experiment.to_json: experiment for experiment in records}
-    files, owners, versions = [], [], []
+    shards = []
     for path in sorted(folder.glob(_SHARDS)):
-        if not _is_intact(path, repair):
-            continue
-        with h5py.File(path, locking=False) as shard:
-            check_version(path, shard.attrs["format_version"], FORMAT_VERSION)
-            text, made_with = shard.attrs["experiment"], json.loads(shard.attrs["versions"])
-        if text not in parsed:
-            parsed[text] = Experiment.from_json(text, path)
-        files.append(path)
-        owners.append(parsed[text])
-        versions += [] if made_with in versions else [made_with]
+        if _is_intact(path, repair):
+            with h5py.File(path, locking=False) as shard:
+                check_version(path, shard.attrs["format_version"], FORMAT_VERSION)
+                text, versions = shard.attrs["experiment"], json.loads(shard.attrs["versions"])
+            if text not in parsed:
+                parsed[text] = Experiment.from_json(text, path)
+            shards.append((path, parsed[text], versions))
     # A shard's own record stands in for one that was lost; the newest record names things.
-    stored = _widest(folder, [*(e for e in parsed.values() if e not in records), *records])
+    history = [*(each for each in parsed.values() if each not in records), *records]
+    stored = _widest(folder, history)
     if wanted is not None and stored is not None:
         _check_same(folder, stored, wanted)
-    experiment = wanted or stored
-    if experiment is None:
+        if not recompute:
+            _check_unchanged(folder, stored, wanted)
+    if (experiment := wanted or stored) is None:
         raise _no_sweep(folder)
-    file, row = _locate(experiment, files, owners)
-    return Contents(experiment=experiment, files=files, file=file, row=row, versions=versions)
+    return _located(experiment, shards, history)
 
 
 def claim(folder: Path, experiment: Experiment) -> Path | None:
@@ -139,26 +151,43 @@ def write_shard(
             # Curves lie point by point, so that a report can read a few points of every run.
             shard.create_variable(name, ("point", "run")[-values.ndim :], data=values.T)
     content = buffer.getvalue()
-    (folder / "shards").mkdir(exist_ok=True)
-    write_atomically(folder / "shards" / f"{_digest(content)}.nc", content)
+    try:
+        (folder / "shards").mkdir(exist_ok=True)
+        write_atomically(folder / "shards" / f"{_digest(content)}.nc", content)
+    except OSError as error:
+        raise SweepError(
+            f"can't write a shard in {folder}: {error.strerror}; "
+            "the finished ones are kept, so make room and run the sweep again"
+        ) from None
 
 
-def _locate(
-    experiment: Experiment, files: list[Path], owners: list[Experiment]
-) -> tuple[np.ndarray, np.ndarray]:
+def _located(
+    experiment: Experiment,
+    shards: Sequence[tuple[Path, Experiment, Any]],
+    history: list[Experiment],
+) -> Contents:
+    # Where a record has no fingerprint, the code counts as it was when it first got one.
+    first = {k: v for each in reversed(history) for k, v in each.fingerprints.items()}
+
+    def renumbering(owner: Experiment) -> np.ndarray:
+        then = dataclasses.replace(owner, fingerprints=first | owner.fingerprints)
+        places = [experiment.numbers.get(config.identity, -1) for config in owner.configs]
+        changed = [bool(experiment.changes_since(then, config)) for config in owner.configs]
+        return np.where(changed, -1, places)
+
+    numbers = {owner: renumbering(owner) for owner in {owner for _, owner, _ in shards}}
     file, row = np.full(experiment.shape, -1, np.int32), np.zeros(experiment.shape, np.int32)
-    renumbered = {
-        owner: np.array([experiment.numbers.get(config.identity, -1) for config in owner.configs])
-        for owner in set(owners)
-    }
-    for number, (path, owner) in enumerate(zip(files, owners, strict=True)):
+    goals, made_with = np.full(experiment.shape[:2], np.nan), []
+    for number, (path, owner, versions) in enumerate(shards):
         with h5py.File(path, locking=False) as shard:
-            config, task, seed = (shard[name][:] for name in _INDEX)
-        config = renumbered[owner][config]
+            config, task, seed, goal = (shard[name][:] for name in (*INDEX, "goal"))
+        config = numbers[owner][config]
         rows = np.flatnonzero((config >= 0) & (task < file.shape[1]) & (seed < file.shape[2]))
         place = config[rows], task[rows], seed[rows]
-        file[place], row[place] = number, rows
-    return file, row
+        file[place], row[place], goals[place[:2]] = number, rows, goal[rows]
+        made_with += [versions] * bool(len(rows) and versions not in made_with)
+    fields: Any = {"files": [path for path, _, _ in shards], "goals": goals, "versions": made_with}
+    return Contents(experiment=experiment, file=file, row=row, **fields)
 
 
 def _records(folder: Path) -> list[Experiment]:
@@ -175,13 +204,13 @@ def _records(folder: Path) -> list[Experiment]:
     return records
 
 
-def _widest(folder: Path, experiments: Iterable[Experiment]) -> Experiment | None:
+def _widest(folder: Path, history: Sequence[Experiment]) -> Experiment | None:
     """The last of the experiments with the most configurations, stretched to hold all runs."""
-    ordered = sorted(experiments, key=lambda experiment: len(experiment.configs))
+    ordered = sorted(history, key=lambda experiment: len(experiment.configs))
     for other in ordered[:-1]:
         if missing := ordered[-1].lacks(other):
             raise ValueError(f"{folder} holds two different experiments; only one has {missing}")
-    return ordered[-1].stretched(ordered) if ordered else None
+    return ordered[-1].merged(history) if ordered else None
 
 
 def _check_same(folder: Path, stored: Experiment, wanted: Experiment) -> None:
@@ -189,6 +218,25 @@ def _check_same(folder: Path, stored: Experiment, wanted: Experiment) -> None:
         raise ValueError(
             f"{folder} holds a different experiment, with {missing}; "
             "choose another folder, or keep every value of the stored spec"
+        )
+
+
+def _check_unchanged(folder: Path, stored: Experiment, wanted: Experiment) -> None:
+    known = [config for config in wanted.configs if config.identity in stored.numbers]
+    changes = [wanted.changes_since(stored, config) for config in wanted.configs]
+    if parts := [*dict.fromkeys(part for own in changes for part in own)]:
+        raise ValueError(
+            f"{folder} holds runs of other code; since then these have changed: "
+            f"{', '.join(parts[:8])}. Add --recompute, or recompute=True, to redo the "
+            f"{sum(map(bool, changes)):,} of {len(changes):,} configurations that use them; "
+            "the old runs stay on the disk"
+        )
+    unpinned = wanted.fingerprints.keys() - stored.fingerprints.keys()
+    if any(unpinned.intersection(config.fingerprinted) for config in known):
+        warnings.warn(
+            f"{folder} is from a release that kept no fingerprints, so your own code is taken "
+            "to be as it was then; if it isn't, use another folder",
+            stacklevel=1,
         )
 
 

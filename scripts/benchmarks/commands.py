@@ -26,8 +26,10 @@ def command(*arguments: object, cache: Path, program: tuple[str, ...] = ("-m", "
     process = psutil.Popen(line, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
     while process.poll() is None:
         with contextlib.suppress(psutil.NoSuchProcess):
-            peak = max(peak, sum(p.memory_info().rss for p in [process, *process.children()]))
+            peak = max(peak, sum(p.memory_info().rss for p in [process, *process.children(True)]))
         time.sleep(0.25)
+    errors = process.stderr.read().decode()
     if process.returncode:
-        sys.exit(process.stderr.read().decode())
+        sys.exit(errors)
+    sys.stderr.writelines(line for line in errors.splitlines(True) if line.startswith("warning"))
     return Cost(time.perf_counter() - start, peak)

@@ -16,23 +16,27 @@ import jaxopts as jo
 WORK = workload.small_world(None)
 
 
-def sweeps(seeds: int) -> None:
-    """Whole commands: long runs, and as many short ones, for which the host has the same work."""
-    for steps, target in ((10**6, "; the target is 300 s"), (workload.STEPS, ""), (100, "")):
-        seconds = sweep(1, steps=steps, tasks=100, seeds=seeds, alphas=0.1)[0].seconds
-        print(f"a sweep of {100 * seeds:,} runs × {steps:,} steps: {seconds:.0f} s{target}")
+def sweeps(seeds: int) -> float:
+    """Whole commands. With short runs, the host's drawing and storing are nearly all there is."""
+    seconds = []
+    for steps in (10**6, workload.STEPS, 100):
+        seconds.append(sweep(1, steps=steps, tasks=100, seeds=seeds, alphas=0.1)[0].seconds)
+        print(f"a sweep of {100 * seeds:,} runs × {steps:,} steps: {seconds[-1]:.0f} s")
+    return seconds[0]
 
 
-def rates(most: int) -> None:
-    """The kernel by the size of the batch, and beside XLA, which is given fewer steps."""
-    print(f"{'runs':>9}{'M steps/s':>11}{'XLA':>9}{'ratio':>7}{'compile s':>11}")
-    steps = {"compiled": workload.STEPS, "xla": workload.STEPS // 10}
+def rates(most: int) -> tuple[float, float]:
+    """The kernel's rate by the size of the batch, and its lead over XLA at a tenth of the steps."""
+    print(f"{'runs':>9}{'M steps/s':>11}{'× XLA':>7}{'compile s':>11}")
     for runs in (most // 1000, most // 100, most // 10, most):
-        times = race({b: WORK.ensemble(runs, n, backend=b) for b, n in steps.items()}, rounds=2)
-        ours, theirs = (runs * n / times[backend].warm / 1e6 for backend, n in steps.items())
-        compiling = times["compiled"].compiling
-        print(f"{runs:9,}{ours:11,.0f}{theirs:9,.0f}{ours / theirs:7.1f}{compiling:11.1f}")
-    print("the targets for the last line are 10,000 M steps/s, and a ratio of 20")
+        short = {b: WORK.ensemble(runs, workload.STEPS // 10, backend=b) for b in ("auto", "xla")}
+        times = race(short | {"whole": WORK.ensemble(runs, backend="compiled")}, rounds=2)
+        rate, lead = (
+            runs * workload.STEPS / times["whole"].warm,
+            times["xla"].warm / times["auto"].warm,
+        )
+        print(f"{runs:9,}{rate / 1e6:11,.0f}{lead:7.1f}{times['whole'].compiling:11.1f}")
+    return rate, lead
 
 
 def bits(runs: int) -> bool:
@@ -59,6 +63,10 @@ if __name__ == "__main__":
     print(f"\nMacroQ on {jax.devices()[0].device_kind}, with JAX {jax.__version__}: four rooms,")
     print("with a small-world set and a goal for each run")
     same = bits(1001)
-    sweeps(10**4)  # before this process has taken much of the GPU's memory
-    rates(10**6)
-    sys.exit(not same)
+    seconds = sweeps(10**4)  # before this process has taken much of the GPU's memory
+    rate, lead = rates(10**6)
+    targets = {"10¹⁰ steps a second": rate >= 1e10, "20× XLA": lead >= 20, "the CPU's bits": same}
+    targets["10¹² steps in five minutes"] = seconds < 300
+    for target, met in targets.items():
+        print(f"{'met' if met else 'MISSED':8}{target}")
+    sys.exit(not all(targets.values()))

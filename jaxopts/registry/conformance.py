@@ -1,7 +1,7 @@
 """Short checks that tell the author of an agent or a discovery method what is wrong with it."""
 
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -12,9 +12,10 @@ from jaxopts.agents.agent import Experience, Step, check_methods, plans, table_o
 from jaxopts.agents.step import setting_of
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet, fit_options, no_options
+from jaxopts.discovery.traits import traits_of
 from jaxopts.domains.domain import Domain, dynamics_of
 from jaxopts.domains.grids import four_rooms
-from jaxopts.sweeps.methods import blaming
+from jaxopts.registry.names import calling_users_code
 
 
 def check_discovery(
@@ -23,16 +24,32 @@ def check_discovery(
     """Raises a ValueError unless `method(key, world, **parameters)` is fit for a sweep.
 
     It must return an `OptionSet` for the world, by default four rooms, and the same one for the
-    same key. It may use NumPy and Python freely; a sweep is faster if it can be traced.
+    same key. It may use NumPy and Python freely, unless its `traits` say that it can be traced.
     """
-    world = four_rooms() if world is None else world
-    with blaming("calling it as method(key, world, **parameters)"):
+    checked_set(method, four_rooms() if world is None else world, parameters)
+
+
+def checked_set(
+    method: Callable[..., OptionSet], world: Domain, parameters: Mapping[str, Any]
+) -> OptionSet:
+    """The set that a method gives for the key 0, once it has passed `check_discovery`."""
+    with calling_users_code("calling it as method(key, world, **parameters)"):
         first, second = (method(jax.random.key(0), world, **parameters) for _ in range(2))
     if not isinstance(first, OptionSet):
         raise ValueError(f"it must return an OptionSet, not {type(first).__name__}")
     fit_options(dynamics_of(world), first)
     if not jax.tree.all(jax.tree.map(np.array_equal, first, second)):
         raise ValueError("it gave two different sets for one key; take all randomness from the key")
+    traits = traits_of(method)
+    if traits.traced:
+        with calling_users_code("tracing it, as its traits allow,"):
+            jax.eval_shape(lambda key: method(key, world, **parameters), jax.random.key(0))
+    if traits.one_set_per == "sweep":
+        with calling_users_code("calling it with another key"):
+            second = method(jax.random.key(1), world, **parameters)
+        if not jax.tree.all(jax.tree.map(np.array_equal, first, second)):
+            raise ValueError('its set depends on the key, so it can\'t have one_set_per="sweep"')
+    return first
 
 
 def check_agent(agent: Any) -> None:
@@ -52,14 +69,14 @@ def check_agent(agent: Any) -> None:
         available=available,
         discount=0.9,
     )
-    with blaming("init(setting)"):
+    with calling_users_code("init(setting)"):
         memory = _call(agent, "init", setting_of(mdp, no_options(mdp)))
     if getattr(table_of(memory), "shape", None) != available.shape:
         raise ValueError("init must return the table [S, M], or a pytree with it as its field q")
     _check_choose(agent, memory, available)
     _check_update(agent, memory, available)
     if plans(agent):
-        with blaming("needs_plan(plan(memory))"):
+        with calling_users_code("needs_plan(plan(memory))"):
             planned = _call(agent, "plan", memory)
             needed = _call(agent, "needs_plan", planned)
         _check_memory("plan", memory, planned, available)
@@ -77,7 +94,7 @@ def _check_choose(agent: Any, memory: Any, available: np.ndarray) -> None:
     draws[: len(available), 0] = 0  # so that even a tiny ε explores
 
     choose = jax.vmap(lambda agent, *rest: agent.choose(*rest), (None, None, 0, 0, None))
-    with blaming("choose(memory, state, draws, step)"):
+    with calling_users_code("choose(memory, state, draws, step)"):
         slots = np.asarray(jax.jit(choose)(agent, memory, states, draws, jnp.int32(0)))
     if slots.shape != states.shape or slots.dtype.kind not in "iu":
         raise ValueError("choose must return one integer: the slot")
@@ -100,7 +117,7 @@ def _check_update(agent: Any, memory: Any, available: np.ndarray) -> None:
         last=Step(jnp.int32(0), jnp.int32(2), jnp.float32(1), jnp.float32(0.9)),
         draws=jnp.full(2, 0.5, jnp.float32),
     )
-    with blaming("update(memory, experience)"):
+    with calling_users_code("update(memory, experience)"):
         after = _call(agent, "update", memory, experience)
     _check_memory("update", memory, after, available)
 

@@ -1,0 +1,177 @@
+"""Checksums of all that a user's function or class can reach, to notice when it has changed.
+
+A function counts by its instructions, so its comments, docstring and line numbers don't matter.
+The walk follows the names that it uses, through the user's other modules, and stops at libraries.
+"""
+
+import contextlib
+import dis
+import enum
+import functools
+import hashlib
+import importlib
+import numbers
+import os
+import sys
+import types
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+_PLAIN = (numbers.Number, str, bytes, range, slice, os.PathLike, enum.Enum, np.dtype, type(None))
+
+
+def checksum(arrays: Iterable[Any]) -> str:
+    """The SHA-256 of some arrays' shapes and values, whatever their types."""
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(repr(np.shape(array)).encode())
+        digest.update(np.asarray(array, "<f8").tobytes())
+    return digest.hexdigest()
+
+
+def file_checksum(module: str) -> str:
+    """The SHA-256 of a module's file, as it is on the disk now."""
+    path = getattr(importlib.import_module(module), "__file__", None)
+    return hashlib.sha256(Path(path).read_bytes() if path else b"").hexdigest()
+
+
+class Fingerprint:
+    """What an object depends on.
+
+    Attributes:
+        parts: a checksum for each function, class and global value of the user's, by its name.
+        modules: the user's modules that it leads through.
+        classes: the user's classes among its parts.
+    """
+
+    def __init__(self, target: Any) -> None:
+        self.parts = {"the version of Python": "{}.{}".format(*sys.version_info)}
+        self.modules: set[str] = set()
+        self.classes: list[type] = []
+        self._package = str(getattr(target, "__module__", "")).partition(".")[0]
+        self._seen: dict[int, tuple[Any, str]] = {}
+        self._followed: set[str] = set()
+        self._note("its definition", self._text(target))
+
+    def _note(self, name: str, text: str) -> None:
+        text = self.parts.get(name, "") + text  # lambdas share a name
+        self.parts[name] = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
+
+    def _is_users(self, module: Any) -> bool:
+        package = str(module).partition(".")[0]
+        if package in sys.stdlib_module_names or package in ("jaxopts", "jax", "jaxlib"):
+            return False
+        file = Path(getattr(sys.modules.get(module), "__file__", None) or "")
+        installed = {"site-packages", "dist-packages"} & set(file.parts)
+        if installed and package not in ("__main__", self._package):
+            return False
+        self.modules |= {module} & (sys.modules.keys() - {"__main__"})
+        return True
+
+    def _text(self, value: Any) -> str:
+        """Text that is equal for equal values. A user's function or class gives only its name."""
+        if isinstance(value, _PLAIN):
+            return repr(value)
+        if id(value) not in self._seen:
+            self._seen[id(value)] = value, "itself"
+            self._seen[id(value)] = value, self._described(value)
+        return self._seen[id(value)][1]
+
+    def _described(self, value: Any) -> str:
+        if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+            return self._text(jax.random.key_data(value))
+        if isinstance(value, np.ndarray | np.generic | jax.Array):
+            return checksum([value]) if value.dtype.kind in "biuf" else self._text(value.tolist())
+        if isinstance(value, types.ModuleType):
+            return value.__name__
+        if isinstance(value, types.FunctionType):
+            return self._function(value)
+        if isinstance(value, type):
+            return self._class(value)
+        if isinstance(value, set | frozenset):
+            return repr(sorted(map(self._text, value)))
+        return repr([self._text(part) for part in (type(value), *self._contents(value))])
+
+    def _contents(self, value: Any) -> Iterable[Any]:
+        if isinstance(value, list | tuple):
+            return value
+        if isinstance(value, Mapping):
+            return [*value, *value.values()]
+        if isinstance(value, functools.partial):
+            return value.func, value.args, value.keywords
+        if isinstance(value, types.MethodType):
+            return value.__func__, value.__self__
+        if isinstance(value, property | functools.cached_property):
+            return [value.fget if isinstance(value, property) else value.func]
+        if hasattr(value, "__wrapped__"):  # as by `jit`, or `staticmethod`
+            return [value.__wrapped__]
+        if isinstance(value, types.SimpleNamespace) or self._is_users(type(value).__module__):
+            return [getattr(value, "__dict__", None)]
+        leaves = [leaf for leaf in jax.tree.leaves(value) if leaf is not value]
+        return [getattr(value, "__name__", None), *leaves]
+
+    def _class(self, cls: type) -> str:
+        name = f"{cls.__module__}.{cls.__qualname__}"
+        if not self._is_users(cls.__module__):
+            return cls.__name__
+        self.classes.append(cls)
+        members = {k: v for k, v in sorted(vars(cls).items()) if callable(v) or k[:2] != "__"}
+        self._note(name, self._text([cls.__bases__, members]))
+        return name
+
+    def _function(self, function: types.FunctionType) -> str:
+        module, closed = function.__globals__.get("__name__"), []
+        for cell in function.__closure__ or ():
+            with contextlib.suppress(ValueError):  # it is still empty
+                closed.append(cell.cell_contents)
+        if not self._is_users(module):  # such as a schedule of optax, which closes over its numbers
+            return function.__name__ + self._text(getattr(function, "__wrapped__", closed))
+        steps = [*_instructions(function.__code__)]
+        names = [*dict.fromkeys(step.argval for step in steps if step.opcode in dis.hasname)]
+        self._follow(module, function.__globals__, names, set())
+        for found in [*closed, *_imported(steps, function.__globals__.get("__package__"))]:
+            self._follow_module(found, names, set())
+        code = [(step.opname, self._operand(step)) for step in steps if step.opname != "NOP"]
+        name = f"{module}.{function.__qualname__}"
+        self._note(name, repr(code) + self._text([function.__defaults__, function.__kwdefaults__]))
+        return name + self._text(closed)
+
+    def _operand(self, step: dis.Instruction) -> Any:
+        if step.opcode in dis.hasconst:
+            return None if isinstance(step.argval, types.CodeType) else self._text(step.argval)
+        return step.argval if step.opcode in dis.hasname else step.arg
+
+    def _follow(self, module: Any, scope: Mapping[str, Any], names: list[str], done: set) -> None:
+        """Notes the values that some names have in a module, and in the modules among those."""
+        for name in filter(scope.__contains__, names):
+            if (qualified := f"{module}.{name}") not in self._followed:
+                self._followed.add(qualified)
+                self._note(qualified, self._text(scope[name]))
+            self._follow_module(scope[name], names, done)
+
+    def _follow_module(self, value: Any, names: list[str], done: set) -> None:
+        is_new = isinstance(value, types.ModuleType) and value not in done
+        if is_new and self._is_users(value.__name__):
+            self._follow(value.__name__, vars(value), names, done | {value})
+
+
+def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
+    """Those of a function, and of the functions inside it."""
+    for step in dis.get_instructions(code):
+        yield step
+        if isinstance(step.argval, types.CodeType):
+            yield from _instructions(step.argval)
+
+
+def _imported(steps: list[dis.Instruction], package: str | None) -> Iterator[types.ModuleType]:
+    """The modules that a function imports when it runs."""
+    for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME":
+            with contextlib.suppress(ImportError, TypeError):
+                yield __import__(
+                    step.argval, {"__package__": package}, {}, members.argval, level.argval
+                )
