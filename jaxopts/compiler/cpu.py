@@ -1,11 +1,13 @@
 """The CPU target: turns a kernel into machine code, and makes it known to XLA."""
 
+import contextlib
 import ctypes
 import functools
 import hashlib
 import os
 import threading
 from importlib import resources
+from pathlib import Path
 
 import jax
 import llvmlite.binding as llvm
@@ -58,10 +60,27 @@ def register(kernel: Kernel) -> str:
     name = f"jaxopts_{hashlib.sha256(content.encode()).hexdigest()[:32]}"
     with _lock:
         if name not in _registered:
-            handler = ctypes.CFUNCTYPE(None)(host().address(text, "handler"))
+            handler = ctypes.CFUNCTYPE(None)(host().load(_object_code(name, text), "handler"))
             jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform="cpu")
             _registered.add(name)
     return name
+
+
+def _object_code(name: str, text: str) -> bytes:
+    """Where JAX keeps a cache, the code is kept too, after its checksum. A bad file costs time."""
+    folder = jax.config.jax_enable_compilation_cache and jax.config.jax_compilation_cache_dir
+    if not folder or "://" in folder:
+        return host().object_code(text)
+    path = Path(folder, "jaxopts", name)
+    with contextlib.suppress(OSError):
+        content = path.read_bytes()
+        if hashlib.sha256(content[32:]).digest() == content[:32]:
+            return content[32:]
+    code = host().object_code(text)
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(hashlib.sha256(code).digest() + code)
+    return code
 
 
 def module_text(kernel: Kernel) -> str:

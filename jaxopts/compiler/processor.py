@@ -42,9 +42,14 @@ class Processor:
         """The instructions that a module's text becomes."""
         return self.machine().emit_assembly(self.optimised(text))
 
-    def address(self, text: str, function: str) -> int:
-        """Compiles a module into this process for good, and gives the address of a function."""
-        engine = llvm.create_mcjit_compiler(self.optimised(text), self.machine())
+    def object_code(self, text: str) -> bytes:
+        """The machine code that a module's text becomes."""
+        return self.machine().emit_object(self.optimised(text))
+
+    def load(self, code: bytes, function: str) -> int:
+        """Puts machine code into this process for good, and gives the address of a function."""
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self.machine())
+        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         engine.finalize_object()
         address = engine.get_function_address(function)
         engine.detach()

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable
+from hashlib import sha256
 from typing import Any, TypeVar
 
 import jax
@@ -12,6 +13,8 @@ from jax.custom_batching import custom_vmap
 from jax.typing import DTypeLike
 
 T = TypeVar("T")
+
+_REMEMBERED_RESULTS, _REMEMBERED_BYTES = 4, 2**23
 
 
 def checked_pytree(cls: type[T]) -> type[T]:
@@ -142,6 +145,26 @@ def on_host(function: Callable[..., Any], shapes: Any, *arguments: Any) -> Any:
     if is_traced(arguments):
         return jax.pure_callback(apply, shapes, *arguments, vmap_method="sequential")
     return jax.tree.map(as_array, apply(*arguments))
+
+
+def remembering(function: Callable[..., T]) -> Callable[..., T]:
+    """A NumPy function that keeps its last few small results, by the values of its arguments."""
+    kept: dict[Any, T] = {}
+
+    @functools.wraps(function)
+    def remembered(*arguments: Any, **settings: Any) -> T:
+        leaves, structure = jax.tree.flatten(arguments)
+        digests = [(x.dtype, x.shape, sha256(x.tobytes()).digest()) for x in map(np.asarray, leaves)]
+        key = structure, *settings.items(), *digests
+        if (result := kept.get(key)) is None:
+            result = function(*arguments, **settings)
+            if len(kept) >= _REMEMBERED_RESULTS:
+                kept.clear()
+            if sum(leaf.nbytes for leaf in jax.tree.leaves(result)) <= _REMEMBERED_BYTES:
+                kept[key] = result
+        return result
+
+    return remembered
 
 
 def batch_shapes(function: Callable[..., T], *arguments: Any) -> tuple[T, T]:

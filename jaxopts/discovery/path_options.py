@@ -8,10 +8,11 @@ import numpy as np
 from jaxopts.core.checks import unknown
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet, build_menu, from_tables
-from jaxopts.core.pytrees import on_host
+from jaxopts.core.pytrees import on_host, remembering
 from jaxopts.graph.paths import RULES, path_policies, policy_dtype
 
 _MAX_TABLE_ENTRIES = 2**30
+_remembered_paths = remembering(path_policies)
 
 
 def check_rule(rule: str) -> None:
@@ -58,4 +59,4 @@ def path_tables(
     """The policy and termination tables [T, S] of the paths to `targets`."""
     shape = (len(targets), mdp.num_states)
     shapes = (jax.ShapeDtypeStruct(shape, policy_dtype(mdp)), jax.ShapeDtypeStruct(shape, bool))
-    return on_host(functools.partial(path_policies, rule=rule), shapes, mdp, targets)
+    return on_host(functools.partial(_remembered_paths, rule=rule), shapes, mdp, targets)

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from jaxopts.core.checks import check_count, check_scalar, unknown
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import EMPTY, OptionSet, from_tables, no_options
-from jaxopts.core.pytrees import is_traced, on_host
+from jaxopts.core.pytrees import is_traced, on_host, remembering
 from jaxopts.core.streams import key_words
 from jaxopts.discovery.path_options import check_rule, check_table_size, path_tables
 from jaxopts.discovery.traits import traits
@@ -21,6 +21,7 @@ from jaxopts.graph.distances import UNREACHABLE, adjacency, has_state_at
 
 _MEASURES = ("distance", "rank")
 _FAR = (2, UNREACHABLE)
+_remembered_rings = remembering(kleinberg.rings_around)
 
 
 @traits(traced=True, varying=["r"])
@@ -126,7 +127,7 @@ def _rings(mdp: MDP, sources: jax.Array | np.ndarray) -> kleinberg.Rings:
     # A traced result needs its shape in advance, and no distance reaches S.
     depth = mdp.num_states if is_traced(mdp, sources) else None
     shapes = [jax.ShapeDtypeStruct((len(sources), mdp.num_states + n), np.int32) for n in (0, 1)]
-    search = functools.partial(kleinberg.rings_around, depth=depth)
+    search = functools.partial(_remembered_rings, depth=depth)
     return on_host(search, kleinberg.Rings(*shapes), mdp, sources)
 
 

@@ -6,10 +6,10 @@ Usage, on a login node: python scripts/cluster/jobqueue.py SPEC.toml DIR [--jobs
 
 import argparse
 import logging
+import os
 import subprocess
 import sys
 import threading
-import time
 
 from dask_jobqueue import SLURMCluster
 
@@ -24,36 +24,39 @@ parser.add_argument("--walltime", default="02:00:00", help="the time limit of ea
 parser.add_argument("--queue", help="the partition")
 parser.add_argument("--interface", help="the network interface that reaches the nodes, such as ib0")
 arguments = parser.parse_args()
-all_ended = threading.Event()
+name, all_ended = f"jaxopts-{os.getpid()}", threading.Event()
 
 
 def close_after_the_jobs(cluster: SLURMCluster) -> None:
     """Dask would wait for ever for new workers, so this ends the sweep when no job is left."""
-    jobs = {job.job_id for job in cluster.workers.values()}
-    while True:
-        listing = subprocess.run(["squeue", "--me", "-h", "-o%i"], capture_output=True, text=True)
-        if listing.returncode == 0 and jobs.isdisjoint(listing.stdout.split()):
+    while not all_ended.wait(10):
+        listing = subprocess.run(["squeue", "--noheader", "--name", name], capture_output=True)
+        if listing.returncode == 0 and not listing.stdout.strip():
             all_ended.set()
+            logging.disable()  # Dask would log its lost connections, with tracebacks
             cluster.close()
-            return
-        time.sleep(10)
 
 
-try:
-    with SLURMCluster(
-        n_workers=arguments.jobs * arguments.cores,  # submits at once, and fails if sbatch does
-        queue=arguments.queue,
-        interface=arguments.interface,
-        cores=arguments.cores,
-        processes=arguments.cores,  # one single-threaded worker for each core
-        memory=f"{2 * arguments.cores}GB",
-        walltime=arguments.walltime,
-        scheduler_options={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-        silence_logs=logging.CRITICAL,
-    ) as cluster:
-        threading.Thread(target=close_after_the_jobs, args=(cluster,), daemon=True).start()
+with SLURMCluster(
+    job_name=name,
+    queue=arguments.queue,
+    interface=arguments.interface,
+    cores=arguments.cores,
+    processes=arguments.cores,  # one single-threaded worker for each core
+    memory=f"{2 * arguments.cores}GB",
+    walltime=arguments.walltime,
+    scheduler_options={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+) as cluster:
+    # Dask submits in the background, where a refusal would go unnoticed.
+    script = cluster.job_script()
+    trial = subprocess.run(["sbatch", "--test-only"], input=script, capture_output=True, text=True)
+    if trial.returncode:
+        sys.exit(f"error: Slurm refuses the job: {' '.join(trial.stderr.split())}")
+    cluster.scale(jobs=arguments.jobs)
+    threading.Thread(target=close_after_the_jobs, args=(cluster,), daemon=True).start()
+    try:
         results = jo.sweeps.run(arguments.spec, arguments.out, scheduler=cluster.scheduler_address)
-except (OSError, RuntimeError, ValueError) as error:
-    ended = "the jobs have ended, as at their walltime; finished runs are kept, so run this again"
-    sys.exit(f"error: {ended if all_ended.is_set() else str(error).strip()}")
+    except (OSError, ValueError, jo.sweeps.SweepError) as error:
+        ended = "the jobs have ended, as at their walltime; finished runs are kept, so run it again"
+        sys.exit(f"error: {ended if all_ended.is_set() else error}")
 print(f"{int(results.done.sum()):,} runs are in {arguments.out}")
