@@ -4,6 +4,7 @@ Each command imports its own libraries, so that `--help` needs none.
 """
 
 import gc
+import importlib.util
 import io
 import os
 import signal
@@ -66,17 +67,19 @@ def main() -> None:
         )
     except (ValueError, SweepError) as error:
         sys.exit(f"error: {error}")
+    finally:
+        gc.freeze()  # or Python would take a second to look through JAX's objects as it ends
 
 
 def _configure_jax() -> None:
-    import jax
+    """Sets JAX up through the environment, so that workers can start before JAX is imported."""
+    cache = platformdirs.user_cache_path("jaxopts")
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    if importlib.util.find_spec("jax_plugins"):
+        import jax
 
-    # Only workers use GPUs. They don't inherit this setting, but they do get the cache.
-    jax.config.update("jax_platforms", "cpu")
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        cache = platformdirs.user_cache_path("jaxopts")
-        jax.config.update("jax_compilation_cache_dir", str(cache))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        jax.config.update("jax_platforms", "cpu")  # only workers use GPUs
     # A cache that can't be used costs only time.
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
 

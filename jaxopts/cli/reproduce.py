@@ -22,6 +22,7 @@ _MAX_DEFAULT_WORKERS = 4
 
 
 def reproduce(
+    context: typer.Context,
     study: Annotated[str, typer.Argument(help=f"One of: {', '.join(_STUDIES)}.")],
     out: Annotated[
         Path | None, typer.Option(help="The result folder.", show_default="results/STUDY")
@@ -54,8 +55,13 @@ def reproduce(
     ] = None,
 ) -> None:
     """Run a published experiment, and compare it with the published results."""
-    from jaxopts.core.checks import check_count, plain_name, unknown
     from jaxopts.sweeps.executors import Processes
+
+    count = workers if workers and workers > 0 else None
+    executor = context.with_resource(contextlib.closing(Processes(count, _MAX_DEFAULT_WORKERS)))
+    executor.warm_up("jaxopts.sweeps.simulate")
+    from jaxopts.core.checks import check_count, plain_name, unknown
+    from jaxopts.studies import runner
 
     name = plain_name(study)
     if name not in _STUDIES:
@@ -68,11 +74,7 @@ def reproduce(
     words = [flag if value is True else f"{flag}-{value}" for flag, value in flags.items()]
     folder = out or Path("results", "-".join([name, *words]))
     flags |= {flag: value for flag, value in (("method", method), ("domain", domain)) if value}
-    with contextlib.closing(Processes(workers, _MAX_DEFAULT_WORKERS)) as executor:
-        executor.warm_up("jaxopts.sweeps.simulate")
-        from jaxopts.studies import runner
-
-        findings = runner.reproduce(name, flags, folder, executor, carry_out)
+    findings = runner.reproduce(name, flags, folder, executor, carry_out)
     for table in findings.tables:
         print(f"\n{table.title}")
         print_table(table.header, table.rows, table.text_columns)

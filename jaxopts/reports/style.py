@@ -84,3 +84,4 @@ def save(figure: Figure, *paths: Path) -> None:
             warnings.filterwarnings("ignore", "Glyph .* missing")
             figure.savefig(content, format=path.suffix[1:].lower() or "png")
         write_atomically(path, content.getvalue())
+        figure.set_layout_engine("none")  # the other formats keep this layout

@@ -150,9 +150,9 @@ def _with_shards(work: Work, batch: int, splits: int, workforce: Workforce) -> W
     steps = batch * (work.sweep.experiment.spec.steps + _SETUP_STEPS)
     by_time = (2 * 10**10 if workforce.gpus else 15 * 10**7) // steps
     by_bytes = _SHARD_BYTES // (batch * work.sweep.stored_run_bytes)
-    by_balance = max(
-        math.ceil(work.runs / batch) // (4 * splits), 3 * 10**7 // steps * (splits < 2)
-    )
+    by_balance = math.ceil(work.runs / batch) // (4 * splits)
+    if splits == 1:  # there are groups enough for all, so a small one needs no more than one file
+        by_balance = max(by_balance, 5 * 10**7 // steps)
     return dataclasses.replace(
         work, batch=batch, batches=max(1, min(by_time, by_bytes, by_balance))
     )
