@@ -53,15 +53,15 @@ def size(count: float) -> str:
     return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"
 
 
-def carry_out(plan: "Schedule") -> "list[Dataset]":
+def carry_out(schedule: "Schedule") -> "list[Dataset]":
     """Carries out a schedule under a progress bar."""
-    if not plan.runs:
+    if not schedule.runs:
         print("All runs are already done.", file=sys.stderr)
-        return plan.carry_out()
-    workers = plan.workers
+        return schedule.carry_out()
+    workers = schedule.workers
     print(
-        f"Computing {plan.runs:,} runs ({plan.steps:,} steps) on {workers} "
-        f"{'GPU' if plan.gpus else 'CPU'} worker{'s' * (workers != 1)}.",
+        f"Computing {schedule.runs:,} runs ({schedule.steps:,} steps) on {workers} "
+        f"{'GPU' if schedule.gpus else 'CPU'} worker{'s' * (workers != 1)}.",
         file=sys.stderr,
     )
     columns = (
@@ -73,8 +73,8 @@ def carry_out(plan: "Schedule") -> "list[Dataset]":
     )
     try:
         with progress.Progress(*columns, console=Console(stderr=True), refresh_per_second=2) as bar:
-            task = bar.add_task("", total=plan.runs)
-            return plan.carry_out(lambda runs: bar.advance(task, runs))
+            task = bar.add_task("", total=schedule.runs)
+            return schedule.carry_out(lambda runs: bar.advance(task, runs))
     except KeyboardInterrupt:
         print("Interrupted. Finished runs are kept; the same command goes on.", file=sys.stderr)
         raise typer.Exit(INTERRUPTED) from None

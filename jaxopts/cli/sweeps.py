@@ -44,11 +44,11 @@ def run(
     folder, share = out or Path("results", spec.stem), None if part is None else _share(part)
     sweep = open_sweep(spec, folder, share, recompute=recompute, repair=not dry_run)
     with contextlib.closing(executor_for(workers, scheduler)) as executor:
-        plan = Schedule([sweep], executor)
+        schedule = Schedule([sweep], executor)
         if dry_run:
-            _print_plan(plan)
+            _print_schedule(schedule)
             return
-        (dataset,) = carry_out(plan)
+        (dataset,) = carry_out(schedule)
     _print_scores(Summary(dataset))
     print(f"The results are in {folder}. For plots and tests: jaxopts report {folder}")
 
@@ -68,20 +68,20 @@ def _share(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-def _print_plan(plan: "Schedule") -> None:
-    (sweep,) = plan.sweeps
+def _print_schedule(schedule: "Schedule") -> None:
+    (sweep,) = schedule.sweeps
     configs, tasks, seeds = sweep.experiment.shape
     most = "up to " * bool(sweep.experiment.task_counts.min() < tasks)
-    device = "GPU" if plan.gpus else "CPU"
+    device = "GPU" if schedule.gpus else "CPU"
     print_facts(
         {
-            "runs": f"{plan.runs:,} to do, of {sweep.experiment.task_counts.sum() * seeds:,} = "
+            "runs": f"{schedule.runs:,} to do, of {sweep.experiment.task_counts.sum() * seeds:,} = "
             f"{configs:,} configurations × {most}{tasks:,} tasks × {seeds:,} seeds",
-            "steps": f"{plan.steps:,}",
-            "compilations": f"{plan.compilations} in each worker, at most",
-            "workers": f"{plan.workers} ({device})",
-            "memory": f"about {size(plan.worker_bytes)} for each worker",
-            "disk": f"about {size(plan.disk_bytes)} in {plan.shards:,} shards",
+            "steps": f"{schedule.steps:,}",
+            "compilations": f"{schedule.compilations} in each worker, at most",
+            "workers": f"{schedule.workers} ({device})",
+            "memory": f"about {size(schedule.worker_bytes)} for each worker",
+            "disk": f"about {size(schedule.disk_bytes)} in {schedule.shards:,} shards",
         }
     )
 

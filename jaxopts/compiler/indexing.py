@@ -135,6 +135,8 @@ def gather(code: Lanes, op: Operation, array: Array, indices: Array) -> Array:
     if mode == Mode.ONE_HOT:
         raise Unsupported("gather in the mode one_hot")
     source = array.computed() if result.size > SMALL else array
+    if math.prod(op.params["slice_sizes"]) > 1:  # or each element would compute its indices anew
+        indices = indices.computed()
     spread = _others(len(array.shape), axes.collapsed_slice_dims, axes.operand_batching_dims)
     batch = _others(len(result.shape), axes.offset_dims)
     paired = dict(zip(axes.operand_batching_dims, axes.start_indices_batching_dims, strict=True))

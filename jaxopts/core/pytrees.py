@@ -154,7 +154,9 @@ def remembering(function: Callable[..., T]) -> Callable[..., T]:
     @functools.wraps(function)
     def remembered(*arguments: Any, **settings: Any) -> T:
         leaves, structure = jax.tree.flatten(arguments)
-        digests = [(x.dtype, x.shape, sha256(x.tobytes()).digest()) for x in map(np.asarray, leaves)]
+        digests = [
+            (x.dtype, x.shape, sha256(x.tobytes()).digest()) for x in map(np.asarray, leaves)
+        ]
         key = structure, *settings.items(), *digests
         if (result := kept.get(key)) is None:
             result = function(*arguments, **settings)

@@ -24,7 +24,8 @@ from jaxopts.domains.domain import Domain
 from jaxopts.registry.names import AGENTS, DOMAINS, METHODS, Registry, defaults_of, is_own
 from jaxopts.registry.schedules import NamedSchedule, function_of, schedules_in
 
-Table = dict[str, Any]
+Section = dict[str, Any]
+"""A table of a spec, as TOML gives it."""
 
 _REGISTRIES = {registry.kind: registry for registry in (AGENTS, METHODS, DOMAINS)}
 _FILE_KEYS = {"domain": "map", "method": "file"}
@@ -74,7 +75,7 @@ class Call:
         return _REGISTRIES[self.kind].find(self.name) if self.target is None else self.target
 
     @property
-    def keywords(self) -> Table:
+    def keywords(self) -> Section:
         """The arguments as the function takes them."""
         return {
             key: function_of(value) if isinstance(value, NamedSchedule) else value
@@ -90,7 +91,7 @@ class Call:
         return json.dumps([self.sha256 or self.name, values], sort_keys=True, default=str)
 
     @property
-    def table(self) -> Table:
+    def table(self) -> Section:
         """The form that a spec gives it, with nothing left implicit."""
         table = {_FILE_KEYS[self.kind] if self.is_file else "name": self.name, "label": self.label}
         table |= json.loads(json.dumps(self.arguments, default=lambda schedule: schedule.table))
@@ -112,7 +113,7 @@ class Call:
         return dataclasses.replace(self, **changes)
 
 
-def read_call(table: Table, registry: Registry, place: str) -> Call:
+def read_call(table: Section, registry: Registry, place: str) -> Call:
     """The call that a `folded` table stands for."""
     table, kind = dict(table), registry.kind
     given, is_file = _take_source(table, kind, place)
@@ -151,12 +152,12 @@ def is_object(value: Any) -> bool:
     return callable(value) or isinstance(value, Domain | MDP | OptionSet) or is_agent
 
 
-def folded(table: Any, place: str) -> Table:
+def folded(table: Any, place: str) -> Section:
     """A table with its keys in lower case; a user's function gets its parameters as typed."""
-    table = converted(place, table, Table)
+    table = converted(place, table, Section)
     names = [value for key, value in table.items() if key.lower() == "name"]
     as_typed = any(is_object(name) or ":" in str(name) for name in names)
-    result: Table = {}
+    result: Section = {}
     for key, value in table.items():
         if not as_typed or key.lower() in ("name", "label"):
             key = key.lower().replace("-", "_")
@@ -182,7 +183,7 @@ def converted(what: str, value: Any, kind: Any) -> Any:
         raise ValueError(f"{what} {problem}, not {reprlib.repr(value)}") from None
 
 
-def _take_source(table: Table, kind: str, place: str) -> tuple[Any, bool]:
+def _take_source(table: Section, kind: str, place: str) -> tuple[Any, bool]:
     """Takes a table's name, object or path out of it, and says whether it is a path."""
     file_key, name = _FILE_KEYS.get(kind, "name"), table.get("name")
     if is_object(name) or (isinstance(name, str) and is_own(name) and not DOMAINS.is_file(name)):
@@ -205,7 +206,7 @@ def _take_source(table: Table, kind: str, place: str) -> tuple[Any, bool]:
     return name, kind == "domain" and DOMAINS.is_file(name)
 
 
-def _object(given: Any, registry: Registry, label: Any) -> tuple[str, Any, Table]:
+def _object(given: Any, registry: Registry, label: Any) -> tuple[str, Any, Section]:
     """The name of an object, what stands for it in a call, and the arguments that it brings."""
     target, settings = given, {}
     if isinstance(given, Domain | MDP | OptionSet):
@@ -232,7 +233,7 @@ def _itself(value: Any) -> Any:
     return value
 
 
-def _known_arguments(table: Table, defaults: Table, kind: str, place: str) -> Table:
+def _known_arguments(table: Section, defaults: Section, kind: str, place: str) -> Section:
     """The defaults, updated with the table's values, each of which has its default's type."""
     arguments = dict(defaults)
     for key, value in table.items():

@@ -14,7 +14,7 @@ from jaxopts.agents.loop import MAX_STEPS
 from jaxopts.compiler.primitive import BACKENDS, Backend
 from jaxopts.core.checks import naming, plain_name, unknown
 from jaxopts.core.files import read_text
-from jaxopts.registry.calls import Call, Table, converted, folded, is_object, read_call
+from jaxopts.registry.calls import Call, Section, converted, folded, is_object, read_call
 from jaxopts.registry.names import AGENTS, DOMAINS, METHODS, NONE
 
 _MAX_SPEC_BYTES = 2**22
@@ -29,7 +29,7 @@ class Union(NamedTuple):
     parts: tuple[Call, ...]
 
     @property
-    def table(self) -> Table:
+    def table(self) -> Section:
         """The form that a spec gives it."""
         if [self.label] == [part.label for part in self.parts]:
             return self.parts[0].table
@@ -44,7 +44,7 @@ class Method(NamedTuple):
     options: tuple[Union, ...]
 
     @property
-    def table(self) -> Table:
+    def table(self) -> Section:
         """The form that a spec gives it."""
         agents, options = ([each.table for each in side] for side in (self.agent, self.options))
         return {"label": self.label, "agent": agents, "options": options}
@@ -73,7 +73,7 @@ class Spec(msgspec.Struct, kw_only=True, frozen=True):
         return self.method or (Method("", self.agent, self.options),)
 
     @property
-    def table(self) -> Table:
+    def table(self) -> Section:
         """The form that a file gives it, with nothing left implicit."""
         table = msgspec.structs.asdict(self)
         for key in ("domain", "agent", "options", "method"):
@@ -114,7 +114,7 @@ def parse(table: Mapping[str, Any]) -> Spec:
         top["backend"] = plain_name(converted("backend", top["backend"], str))
         if top["backend"] not in BACKENDS:
             raise unknown("backend", top["backend"], BACKENDS)
-    calls: Table = {"domain": _domains(top.pop("domain")), "agent": (), "options": ()}
+    calls: Section = {"domain": _domains(top.pop("domain")), "agent": (), "options": ()}
     calls["tasks"] = _tasks(top.pop("tasks", "all"))
     if "method" not in top:
         calls |= _pairs(top, "[agent]", "[[options]]")
@@ -148,7 +148,7 @@ def _domains(value: Any) -> tuple[Call, ...]:
     return tuple(read_call(table, DOMAINS, "[domain]") for table in tables)
 
 
-def _method(table: Table) -> Method:
+def _method(table: Section) -> Method:
     pairs = _pairs(table, "the agent of [[method]]", "the options of [[method]]")
     own = " with ".join("/".join(each.label for each in side) for side in pairs.values())
     label = converted("label in [[method]]", table.pop("label", own), str)
@@ -157,7 +157,7 @@ def _method(table: Table) -> Method:
     return Method(label, **pairs)
 
 
-def _pairs(table: Table, agents_place: str, options_place: str) -> Table:
+def _pairs(table: Section, agents_place: str, options_place: str) -> Section:
     """Takes the agents and the options out of a table."""
     agents = _tables(table.pop("agent", {}), agents_place)
     unions = _tables(table.pop("options", NONE), options_place)
@@ -167,7 +167,7 @@ def _pairs(table: Table, agents_place: str, options_place: str) -> Table:
     }
 
 
-def _union(table: Table, place: str) -> Union:
+def _union(table: Section, place: str) -> Union:
     if "parts" not in table:
         call = read_call(table, METHODS, place)
         return Union(call.label, (call,))
@@ -181,7 +181,7 @@ def _union(table: Table, place: str) -> Union:
     return Union(converted(f"label in {place}", label, str), parts)
 
 
-def _tables(value: Any, place: str) -> list[Table]:
+def _tables(value: Any, place: str) -> list[Section]:
     """One table or several. A name or an object stands for the table that has only that."""
     items = converted(place, value, list) if isinstance(value, list) else [value]
     return [folded({"name": x} if isinstance(x, str) or is_object(x) else x, place) for x in items]
