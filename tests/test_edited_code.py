@@ -16,11 +16,12 @@ from jaxopts.sweeps.runner import open_sweep
 
 HELPER = """
 BETA = 0.25
-def chance(): return BETA
+def chance(): return BETA if STARTED else 0
+STARTED = __import__("time").time()
 def spare(): return 1
 """
 METHODS = '''
-import functools, jax, numpy as np, jaxopts as jo
+import argparse, dataclasses, functools, threading, jax, numpy as np, jaxopts as jo
 import helper
 TABLE = np.arange(3)
 
@@ -41,6 +42,15 @@ def second(key, world):
 @functools.partial(jax.jit, static_argnums=0)
 def _scaled(x): return [TABLE * x for _ in {"a", "b"}]
 
+@dataclasses.dataclass(slots=True)
+class Slots:
+    value: object
+
+SETTINGS = Slots(7), argparse.Namespace(rate=0.3), threading.Lock()
+SETTINGS += (np.vectorize(lambda x, y: x - y),)
+CHAIN = functools.reduce(lambda rest, n: Slots((n, rest)), range(500), None)
+update = 1
+
 class Base:
     RATE = 0.1
     @property
@@ -49,7 +59,7 @@ class Base:
         return spare()
 
 class Learner(Base):
-    def update(self, by=2): return _scaled(by), first
+    def update(self, by=2): return _scaled(by), first, SETTINGS, CHAIN, self.update
 '''
 
 
@@ -65,6 +75,12 @@ class Learner(Base):
         ("TABLE * x", "TABLE + x", ["mine._scaled"]),
         ("RATE = 0.1", "RATE = 0.2", ["mine.Base"]),
         ("by=2", "by=3", ["mine.Learner.update"]),
+        ("Slots(7)", "Slots(8)", ["mine.SETTINGS"]),
+        ("rate=0.3", "rate=0.4", ["mine.SETTINGS"]),
+        ("x - y", "y - x", ["mine.<lambda>"]),
+        ("lambda x, y", "lambda y, x", ["mine.<lambda>"]),
+        ("range(500)", "range(1, 501)", ["mine.CHAIN", "a deeply nested value"]),
+        ("update = 1", "update = 2", []),
     ],
 )
 def test_a_fingerprint_covers_what_code_reaches_and_no_more(
@@ -82,7 +98,8 @@ def test_a_fingerprint_covers_what_code_reaches_and_no_more(
 
     assert old in HELPER + METHODS
     before, after = parts(tmp_path / "a", str), parts(tmp_path / "b", lambda t: t.replace(old, new))
-    assert [name for name in before if before[name] != after[name]] == changed
+    differing = {name for name in before if before[name] != after[name]}
+    assert differing == {"helper.STARTED", *changed}
 
 
 def test_an_edit_is_refused_and_recompute_redoes_only_what_it_touches(tmp_path):
@@ -105,6 +122,19 @@ def test_an_edit_is_refused_and_recompute_redoes_only_what_it_touches(tmp_path):
     xr.testing.assert_equal(after.isel(config=1), before.isel(config=1))
     assert files < set(tmp_path.glob("out/**/*.*"))
     assert pd.read_csv(tmp_path / "out/table.csv").runs.tolist() == [4, 4]
+
+
+def test_a_module_that_was_edited_after_its_import_must_be_reloaded(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    text = "import jaxopts as jo\ndef world(): return jo.domains.open_grid(2, {})"
+    write(tmp_path / "stale.py", text.format(3))
+    spec = {"steps": 9, "domain": "stale:world"}
+    assert open_sweep(spec, tmp_path / "out").todo.size == 6
+    write(tmp_path / "stale.py", text.format(10))
+    with pytest.raises(ValueError, match="stale has been edited since it was imported"):
+        open_sweep(spec, tmp_path / "out")
+    importlib.reload(sys.modules["stale"])
+    assert open_sweep(spec, tmp_path / "out").todo.size == 20
 
 
 def test_a_folder_of_the_first_release_is_extended(tmp_path):

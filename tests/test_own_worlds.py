@@ -1,5 +1,7 @@
 """Sweeps over the user's own domains, goals, pairs of methods, schedules and objects."""
 
+import functools
+
 import jax
 import numpy as np
 import optax
@@ -108,6 +110,16 @@ def test_methods_are_pairs_and_a_schedule_is_that_of_optax(tmp_path):
     np.testing.assert_array_equal(results.curve[1, 0, 0], run.curve)
 
 
+def test_objects_of_one_name_have_a_fingerprint_each_and_a_partial_keeps_its_traits(tmp_path):
+    rates = [optax.linear_schedule(1.0, 0.0, steps) for steps in (10, 20)]
+    agents = [jo.agents.MacroQ(alpha=a, epsilon=e) for a, e in zip((0.1, 0.5), rates, strict=True)]
+    spec = {"steps": 9, "domain": GRID, "agent": agents}
+    spec["options"] = functools.partial(jo.discovery.covering, count=2)
+    experiment = open_sweep(spec, tmp_path).experiment
+    one, other = (experiment.fingerprints[c.agent.code_key] for c in experiment.configs)
+    assert one != other and [*experiment.drawings.values()] == [("sweep", 0)]
+
+
 def test_built_in_objects_are_their_names(tmp_path):
     options = jo.discovery.neighbour(KEY, jo.domains.four_rooms())
     options.save(tmp_path / "near.npz")
@@ -162,6 +174,10 @@ def test_a_domain_that_has_changed_is_refused(tmp_path):
     spec["domain"]["name"] = corridor(goal_reward=3)
     with pytest.raises(ValueError, match="changed: the domain mine"):
         jo.sweeps.run(spec, tmp_path)
+    spec["domain"]["name"] = corridor(discount=0.5)
+    with pytest.raises(ValueError, match="changed: the discount of mine"):
+        jo.sweeps.run(spec, tmp_path)
+    assert open_sweep(spec, tmp_path, recompute=True).todo.all()
 
 
 @pytest.mark.parametrize("agent", ["macro-q", "intra-option-q", "interrupting-q", "exploring-q"])
@@ -196,6 +212,6 @@ def test_workers_must_fit_the_limits_of_cgroups_and_slurm(
         monkeypatch.setenv(name, value)
     assert resources.host_memory() == limit
     sweep = open_sweep({"steps": 9, "seeds": 99, "domain": GRID}, tmp_path / "out")
-    with pytest.raises(ValueError, match="may use only .* GB; use fewer workers"):
+    with pytest.raises(ValueError, match=r"may use only .* GB; use fewer workers"):
         Schedule([sweep], Processes(8, 8))
     assert Schedule([sweep], Processes(None, 8)).workers <= limit // 500e6

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 Row = dict[str, Any]
 
 _BLOCK_VALUES = 2**20
+_ODDS = ("success", "step_reward", "goal_reward", "reward_noise", "lava_reward")
 _KINDS = {kind.__name__: kind for kind in (bool, int, float, str)}
 
 
@@ -32,6 +33,12 @@ class Configuration(NamedTuple):
     def family(self) -> tuple[str, ...]:
         """Its labels, which those that differ only in their parameters share."""
         return self[:4]
+
+    @property
+    def world(self) -> tuple[Any, ...]:
+        """Equal where the states are the same, whatever their chances and rewards."""
+        own = [item for item in self.parameters.items() if item[0].startswith("domain.")]
+        return self.domain, *(item for item in own if item[0].removeprefix("domain.") not in _ODDS)
 
 
 class Summary:
@@ -118,15 +125,15 @@ class Summary:
         return sorted(numbers, key=lambda number: -means[number])
 
     def bests(self, by: Any = None) -> list[int]:
-        """The best configuration of each family, from the best down."""
-        bests: dict[tuple[str, ...], int] = {}
+        """The best configuration of each family in each world, from the best down."""
+        bests: dict[Any, int] = {}
         for number in self.ranked(by=by):
-            bests.setdefault(self.configs[number].family, number)
+            bests.setdefault((self.configs[number].family, self.configs[number].world), number)
         return [*bests.values()]
 
     def are_paired(self, first: int, second: int) -> bool:
         """Whether two configurations have the same tasks, so that they can be compared by run."""
-        if self.configs[first].domain != self.configs[second].domain:
+        if self.configs[first].world != self.configs[second].world:
             return False
         if self.dataset.goal.ndim == 1:
             return True

@@ -68,7 +68,8 @@ def register(kernel: Kernel) -> str:
 
 def _object_code(name: str, text: str) -> bytes:
     """Where JAX keeps a cache, the code is kept too, after its checksum. A bad file costs time."""
-    folder = jax.config.jax_enable_compilation_cache and jax.config.jax_compilation_cache_dir
+    settings = jax.config.values
+    folder = settings["jax_enable_compilation_cache"] and settings["jax_compilation_cache_dir"]
     if not folder or "://" in folder:
         return host().object_code(text)
     path = Path(folder, "jaxopts", name)

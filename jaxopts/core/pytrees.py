@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Iterable
 from hashlib import sha256
 from typing import Any, TypeVar
@@ -162,7 +163,7 @@ def remembering(function: Callable[..., T]) -> Callable[..., T]:
             result = function(*arguments, **settings)
             if len(kept) >= _REMEMBERED_RESULTS:
                 kept.clear()
-            if sum(leaf.nbytes for leaf in jax.tree.leaves(result)) <= _REMEMBERED_BYTES:
+            if bytes_of(result) <= _REMEMBERED_BYTES:
                 kept[key] = result
         return result
 
@@ -185,3 +186,14 @@ def batch_shapes(function: Callable[..., T], *arguments: Any) -> tuple[T, T]:
     batch = jax.tree.map(lambda value: np.asarray(value)[None], arguments)
     shapes = jax.eval_shape(jax.vmap(lambda *each: watched(function(*each), each)), *batch)
     return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), shapes), found[0]
+
+
+def shapes_of(tree: Any) -> tuple[Any, ...]:
+    """A pytree's structure, and the shape and type of each leaf."""
+    leaves, structure = jax.tree.flatten(tree)
+    return structure, *((np.shape(x), str(getattr(x, "dtype", type(x)))) for x in leaves)
+
+
+def bytes_of(tree: Any) -> int:
+    """The memory that a pytree's arrays take."""
+    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))

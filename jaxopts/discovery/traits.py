@@ -1,8 +1,10 @@
 """What a discovery method tells a sweep about itself."""
 
 import dataclasses
+import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal, TypeVar, get_args
 
 from jaxopts.core.checks import check_switch, unknown
@@ -26,6 +28,9 @@ class Traits:
         factors = [arguments.get(name) for name in self.cost]
         counts = [x for x in factors if isinstance(x, int | float) and math.isfinite(x)]
         return int(math.prod(counts)) if counts and counts == factors else 0
+
+
+UNDECLARED = Traits()
 
 
 def traits(
@@ -56,6 +61,9 @@ def traits(
     names = [(given,) if isinstance(given, str) else tuple(given) for given in (varying, cost)]
 
     def declare(method: F) -> F:
+        parameters = inspect.signature(method).parameters
+        for name in set(names[0]) - parameters.keys():
+            raise unknown("parameter", name, parameters, " in varying")
         vars(method)["traits"] = Traits(traced, one_set_per, learnt, *names)
         return method
 
@@ -64,4 +72,4 @@ def traits(
 
 def traits_of(method: Callable[..., Any]) -> Traits:
     """A method's traits. One that declares none is called in plain Python for each run."""
-    return getattr(method, "traits", Traits())
+    return getattr(method.func if isinstance(method, partial) else method, "traits", UNDECLARED)

@@ -17,13 +17,16 @@ def gym_domain(name: str, /, **arguments: Any) -> Domain:
         import gymnasium
     except ImportError:
         raise missing_extra(f"gym:{name}", "gym") from None
+    if "max_episode_steps" in arguments:
+        raise ValueError(f"gym:{name}: a table has no max_episode_steps; give an episode_limit")
     spelt = {known.lower(): known for known in gymnasium.registry}.get(name.lower(), name)
     try:
         with warnings.catch_warnings(action="ignore"):
             wrapped = gymnasium.make(spelt, **arguments)
         dynamics = MDP.from_gymnasium(wrapped, discount=DISCOUNT)
     except (gymnasium.error.Error, ImportError, LookupError, TypeError, ValueError) as error:
-        raise ValueError(f"gym:{name}: {' '.join(str(error).split())}") from None
+        problem = "it knows no " * isinstance(error, KeyError) + " ".join(str(error).split())
+        raise ValueError(f"gym:{name}: {problem}") from None
     env = wrapped.unwrapped
     shape = getattr(env, "shape", np.shape(getattr(env, "desc", ())))
     if len(shape) != 2 or shape[0] * shape[1] != dynamics.num_states:

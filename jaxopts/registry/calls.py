@@ -21,7 +21,15 @@ from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.discovery.subgoals import as_text
 from jaxopts.domains.domain import Domain
-from jaxopts.registry.names import AGENTS, DOMAINS, METHODS, Registry, defaults_of, is_own
+from jaxopts.registry.names import (
+    AGENTS,
+    DOMAINS,
+    METHODS,
+    Registry,
+    calling_users_code,
+    defaults_of,
+    is_own,
+)
 from jaxopts.registry.schedules import NamedSchedule, function_of, schedules_in
 
 Section = dict[str, Any]
@@ -81,6 +89,17 @@ class Call:
             key: function_of(value) if isinstance(value, NamedSchedule) else value
             for key, value in self.arguments.items()
         }
+
+    def result(self) -> Any:
+        """The agent that it makes."""
+        function, activity = self.function, "calling it with its parameters"
+        with calling_users_code(activity) if self.is_own else contextlib.nullcontext():
+            return function(**self.keywords)
+
+    @property
+    def code_key(self) -> str:
+        """Equal for calls of the same code. Two objects may share a name, though."""
+        return self.identity if self.name.startswith("object:") else self.name
 
     @functools.cached_property
     def identity(self) -> str:

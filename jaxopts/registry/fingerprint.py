@@ -6,7 +6,6 @@ The walk follows the names that it uses, through the user's other modules, and s
 
 import contextlib
 import dis
-import enum
 import functools
 import hashlib
 import importlib
@@ -21,7 +20,9 @@ from typing import Any
 import jax
 import numpy as np
 
-_PLAIN = (numbers.Number, str, bytes, range, slice, os.PathLike, enum.Enum, np.dtype, type(None))
+_PLAIN = (numbers.Number, str, bytes, range, slice, np.dtype, type(None))
+_MAX_DEPTH = 40
+"""Values that are nested more deeply wait their turn, to stay within Python's limit."""
 
 
 def checksum(arrays: Iterable[Any]) -> str:
@@ -55,11 +56,13 @@ class Fingerprint:
         self._package = str(getattr(target, "__module__", "")).partition(".")[0]
         self._seen: dict[int, tuple[Any, str]] = {}
         self._followed: set[str] = set()
+        self._depth, self._waiting = 0, list[Any]()
         self._note("its definition", self._text(target))
+        while self._waiting:
+            self._note("a deeply nested value", self._text(self._waiting.pop()))
 
     def _note(self, name: str, text: str) -> None:
-        text = self.parts.get(name, "") + text  # lambdas share a name
-        self.parts[name] = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
+        self.parts[name] = _short(self.parts.get(name, "") + text)  # lambdas share a name
 
     def _is_users(self, module: Any) -> bool:
         package = str(module).partition(".")[0]
@@ -73,12 +76,16 @@ class Fingerprint:
         return True
 
     def _text(self, value: Any) -> str:
-        """Text that is equal for equal values. A user's function or class gives only its name."""
+        """Text that is equal for equal values. A user's function or class has a part of its own."""
         if isinstance(value, _PLAIN):
             return repr(value)
         if id(value) not in self._seen:
-            self._seen[id(value)] = value, "itself"
-            self._seen[id(value)] = value, self._described(value)
+            if self._depth == _MAX_DEPTH:
+                self._waiting.append(value)
+                return "later"
+            self._seen[id(value)], self._depth = (value, "itself"), self._depth + 1
+            self._seen[id(value)] = value, _short(self._described(value))
+            self._depth -= 1
         return self._seen[id(value)][1]
 
     def _described(self, value: Any) -> str:
@@ -86,8 +93,10 @@ class Fingerprint:
             return self._text(jax.random.key_data(value))
         if isinstance(value, np.ndarray | np.generic | jax.Array):
             return checksum([value]) if value.dtype.kind in "biuf" else self._text(value.tolist())
-        if isinstance(value, types.ModuleType):
-            return value.__name__
+        if isinstance(value, types.ModuleType) or value is os.environ:
+            return getattr(value, "__name__", "")
+        if isinstance(value, Path):  # a project may move
+            return value.name
         if isinstance(value, types.FunctionType):
             return self._function(value)
         if isinstance(value, type):
@@ -99,20 +108,18 @@ class Fingerprint:
     def _contents(self, value: Any) -> Iterable[Any]:
         if isinstance(value, list | tuple):
             return value
-        if isinstance(value, Mapping):
+        if isinstance(value, dict | types.MappingProxyType):
             return [*value, *value.values()]
-        if isinstance(value, functools.partial):
-            return value.func, value.args, value.keywords
         if isinstance(value, types.MethodType):
             return value.__func__, value.__self__
         if isinstance(value, property | functools.cached_property):
             return [value.fget if isinstance(value, property) else value.func]
         if hasattr(value, "__wrapped__"):  # as by `jit`, or `staticmethod`
             return [value.__wrapped__]
-        if isinstance(value, types.SimpleNamespace) or self._is_users(type(value).__module__):
-            return [getattr(value, "__dict__", None)]
-        leaves = [leaf for leaf in jax.tree.leaves(value) if leaf is not value]
-        return [getattr(value, "__name__", None), *leaves]
+        with contextlib.suppress(Exception):  # a lock or an open file has no value to speak of
+            recipe = value.__reduce_ex__(4)  # what `copy` would make a copy from
+            return [[*part] if isinstance(part, Iterator) else part for part in recipe]
+        return ()
 
     def _class(self, cls: type) -> str:
         name = f"{cls.__module__}.{cls.__qualname__}"
@@ -129,15 +136,22 @@ class Fingerprint:
             with contextlib.suppress(ValueError):  # it is still empty
                 closed.append(cell.cell_contents)
         if not self._is_users(module):  # such as a schedule of optax, which closes over its numbers
-            return function.__name__ + self._text(getattr(function, "__wrapped__", closed))
-        steps = [*_instructions(function.__code__)]
+            inner = [
+                vars(function)[key] for key in ("__wrapped__", "registry") if key in vars(function)
+            ]
+            return function.__name__ + self._text(inner or closed)
+        code, scope = function.__code__, function.__globals__
+        steps = [*_instructions(code)]
         names = [*dict.fromkeys(step.argval for step in steps if step.opcode in dis.hasname)]
-        self._follow(module, function.__globals__, names, set())
-        for found in [*closed, *_imported(steps, function.__globals__.get("__package__"))]:
+        used = [step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
+        self._follow(module, {name: scope[name] for name in used if name in scope}, names, set())
+        for found in [*closed, *_imported(steps, scope.get("__package__"))]:
             self._follow_module(found, names, set())
-        code = [(step.opname, self._operand(step)) for step in steps if step.opname != "NOP"]
-        name = f"{module}.{function.__qualname__}"
-        self._note(name, repr(code) + self._text([function.__defaults__, function.__kwdefaults__]))
+        parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        body = [(step.opname, self._operand(step)) for step in steps if step.opname != "NOP"]
+        attributes = {key: value for key, value in vars(function).items() if key != "traits"}
+        values = self._text([function.__defaults__, function.__kwdefaults__, attributes])
+        self._note(name := f"{module}.{function.__qualname__}", repr((parameters, body, values)))
         return name + self._text(closed)
 
     def _operand(self, step: dis.Instruction) -> Any:
@@ -157,6 +171,10 @@ class Fingerprint:
         is_new = isinstance(value, types.ModuleType) and value not in done
         if is_new and self._is_users(value.__name__):
             self._follow(value.__name__, vars(value), names, done | {value})
+
+
+def _short(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
 
 
 def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:

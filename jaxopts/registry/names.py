@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from jaxopts import agents, discovery, domains
 from jaxopts.core.checks import plain_name, unknown
 from jaxopts.core.mdp import MDP
@@ -107,6 +109,8 @@ def world_from(
         world = function(**arguments)
     if not isinstance(world, Domain | MDP):
         raise ValueError(f"{name} must return a Domain or an MDP, not {type(world).__name__}")
+    if dynamics_of(world).successors.ndim != 3 or np.ndim(dynamics_of(world).discount):
+        raise ValueError(f"{name} must return one world, not a batch of them")
     return as_domain(world)
 
 

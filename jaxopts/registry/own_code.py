@@ -1,17 +1,21 @@
 """Takes a user's code to the workers, and makes sure that it is the same there."""
 
 import dataclasses
+import importlib
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax._src.tree_util import _registry  # JAX has no public way to ask how a class is flattened
 
+from jaxopts.core.options import OptionSet, tables
+from jaxopts.discovery.traits import traits_of
 from jaxopts.registry.calls import Call
-from jaxopts.registry.fingerprint import Fingerprint, file_checksum
+from jaxopts.registry.fingerprint import Fingerprint, checksum, file_checksum
 
-_imported: dict[str, str] = {}
+_imported: dict[int, tuple[Any, str]] = {}
 _in_use: list[dict[str, dict[str, str]]] = []
 
 
@@ -20,7 +24,7 @@ class OwnCode:
     """What a worker must know of the user's agents and methods.
 
     Attributes:
-        fingerprints: the parts of each one's fingerprint, by its name.
+        fingerprints: the parts of each one's fingerprint, by its `code_key`.
         files: the checksum of each module that they lead through.
         pytrees: the classes of a notebook or a script, which a worker gets a copy of, each with the
             functions that take it apart and put it together.
@@ -30,10 +34,18 @@ class OwnCode:
     files: dict[str, str] = dataclasses.field(default_factory=dict)
     pytrees: Sequence[tuple[type, Any, Any]] = ()
 
+    def shared_with(self, other: "OwnCode") -> "OwnCode":
+        """Without the parts that differ in another process, such as the time or a random seed."""
+        stable = {
+            key: dict(sorted(parts.items() & other.fingerprints[key].items()))
+            for key, parts in self.fingerprints.items()
+        }
+        return dataclasses.replace(self, fingerprints=stable)
+
     def install(self) -> None:
         """Makes a worker ready for the code, or refuses if the worker has another version of it."""
-        for module, checksum in self.files.items():
-            if _imported.setdefault(module, file_checksum(module)) != checksum:
+        for module, wanted in self.files.items():
+            if _checksum_when_imported(module) != wanted:
                 raise ValueError(
                     f"it has another version of the module {module}; restart the workers"
                 )
@@ -50,10 +62,21 @@ def examined(calls: Sequence[Call]) -> OwnCode:
 
     One that has run for a while may hold an older version of a module, or a cache in it.
     """
-    found = {call.name: Fingerprint(call.function) for call in calls}
+    found = {call.code_key: Fingerprint(call.function) for call in calls}
     modules = sorted({module for each in found.values() for module in each.modules})
     files = {module: file_checksum(module) for module in modules}
     return OwnCode({name: each.parts for name, each in found.items()}, files)
+
+
+def method_fingerprint(call: Call, example: OptionSet) -> dict[str, str]:
+    """The parts of a method's fingerprint that lie in its traits, and in one of its sets."""
+    traits, (rows, policy, termination) = traits_of(call.function), tables(example)
+    # Rounded, since the last bits of a float may differ between processors.
+    arrays = example.menu, example.primitives, rows, policy, np.asarray(termination, float).round(4)
+    return {
+        f"the options that {call.label} finds": checksum(arrays)[:12],
+        f"the traits of {call.label}": f"{traits.one_set_per}, {traits.learnt}",
+    }
 
 
 def copied_pytrees(calls: Sequence[Call]) -> list[tuple[type, Any, Any]]:
@@ -66,3 +89,19 @@ def copied_pytrees(calls: Sequence[Call]) -> list[tuple[type, Any, Any]]:
     given = [call.target for call in calls if call.target is not None]
     classes = dict.fromkeys(cls for target in given for cls in Fingerprint(target).classes)
     return [(cls, *_registry[cls]) for cls in classes if cls in _registry and is_copied(cls)]
+
+
+def check_fresh(call: Call) -> None:
+    """Refuses code that this process is to call itself, if its files have changed since."""
+    for module in sorted(Fingerprint(call.function).modules):
+        if _checksum_when_imported(module) != file_checksum(module):
+            raise ValueError(
+                f"the module {module} has been edited since it was imported; reload it with "
+                "importlib.reload, or restart Python"
+            )
+
+
+def _checksum_when_imported(module: str) -> str:
+    """That of its file when a sweep first met it. To reload a module gives it a new spec."""
+    spec = importlib.import_module(module).__spec__
+    return _imported.setdefault(id(spec), (spec, file_checksum(module)))[1]

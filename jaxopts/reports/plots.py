@@ -1,5 +1,6 @@
 """The figures of a sweep. Bands and bars are 95% intervals."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from jaxopts.reports.style import BAND, BARS, NUMBERS, line_style, logarithmic, 
 MAX_LINES = 10
 _MAX_BARS = 20
 _MAX_TICKS = 10
+_SCHEDULE, _TERM = re.compile(r"\w+\(\w+=.*\)"), re.compile(r"^\w+|\w+=(?:\{.*?\}|[^,)]*)")
 
 
 def label(summary: Summary, number: int, names: Sequence[str] | None = None) -> str:
@@ -26,7 +28,8 @@ def label(summary: Summary, number: int, names: Sequence[str] | None = None) -> 
     ]
     short = [name.rpartition(".")[2] for name in swept]
     values = [
-        f"{brief if short.count(brief) == 1 else name}={_plain(config.parameters[name])}"
+        f"{brief if short.count(brief) == 1 else name}="
+        + _plain(config.parameters[name], summary, name)
         for name, brief in zip(swept, short, strict=True)
         if name in config.parameters and (names is None or name in names)
     ]
@@ -61,11 +64,13 @@ def score_against(summary: Summary, name: str) -> Figure:
     configs, scores = summary.configs, summary.scores
     others = [other for other in summary.swept if other != name]
     values = [*dict.fromkeys(c.parameters[name] for c in configs if name in c.parameters)]
-    place = _scale(axes, values)
+    place = _scale(axes, values, [_plain(value, summary, name) for value in values])
     lines: list[Any] = []
     for index, members in enumerate(_series(summary, others)):
         first, style = configs[members[0]], line_style(index)
         text = label(summary, members[0], others)
+        if name not in first.parameters and name.startswith("domain."):
+            continue  # another domain is no baseline
         if name not in first.parameters:
             mean, margin = scores[members[0]].mean, np.nan_to_num(scores[members[0]].margin)
             axes.axhspan(float(mean - margin), float(mean + margin), color=style["color"], **BAND)
@@ -97,14 +102,21 @@ def differences(summary: Summary, baseline: int) -> Figure:
     axes.set_yticks(range(len(shown)), [wrapped(label(summary, n), 48) for n in shown])
     axes.set_ylim(len(shown) - 0.5, -0.5)
     figure.supxlabel(wrapped(f"Gain in total reward over {label(summary, baseline)}", 90), size=9)
-    axes.set_title(_title(summary))
+    axes.set_title(_title(summary, summary.configs[baseline].domain))
     axes.xaxis.set_major_locator(MaxNLocator(6))
     axes.xaxis.set_major_formatter(NUMBERS)
     return figure
 
 
-def _plain(value: Any) -> str:
-    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+def _plain(value: Any, summary: Summary, name: str) -> str:
+    """A parameter's value. Of a schedule it keeps only what tells it from the sweep's others."""
+    if not (isinstance(value, str) and _SCHEDULE.fullmatch(value)):
+        return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+    texts = filter(_SCHEDULE.fullmatch, np.unique(summary.dataset[name].values).tolist())
+    shared = set.intersection(*(set(_TERM.findall(text)) for text in texts))
+    function, *arguments = _TERM.findall(value)
+    differing = ", ".join(argument for argument in arguments if argument not in shared)
+    return f"{function.removesuffix('_schedule')} ({differing})".removesuffix(" ()")
 
 
 def _series(summary: Summary, others: Sequence[str]) -> list[list[int]]:
@@ -119,10 +131,10 @@ def _series(summary: Summary, others: Sequence[str]) -> list[list[int]]:
     return [members for members in lines.values() if bests.intersection(members)]
 
 
-def _scale(axes: Axes, values: list[Any]) -> dict[Any, float]:
+def _scale(axes: Axes, values: list[Any], texts: list[str]) -> dict[Any, float]:
     """Sets up the x axis for a parameter's values, and returns the position of each."""
     if any(isinstance(value, str | bool) for value in values):
-        axes.set_xticks(range(len(values)), [wrapped(str(value), 14) for value in values])
+        axes.set_xticks(range(len(values)), [wrapped(text, 20) for text in texts])
         axes.set_xlim(-0.5, len(values) - 0.5)
         return {value: place for place, value in enumerate(values)}
     ordered = np.sort(values)
@@ -135,9 +147,9 @@ def _scale(axes: Axes, values: list[Any]) -> dict[Any, float]:
     return {value: value for value in values}
 
 
-def _title(summary: Summary) -> str:
+def _title(summary: Summary, domain: str = "") -> str:
     done = f" (unfinished: {summary.runs.sum():,} of {summary.wanted:,} runs)"
-    return wrapped(summary.title, 60) + ("" if summary.complete else done)
+    return wrapped(domain or summary.title, 60) + ("" if summary.complete else done)
 
 
 def _axes(summary: Summary, x: str, y: str) -> tuple[Figure, Axes]:

@@ -61,7 +61,7 @@ class Processes:
     def submit(self, slot: int, task: Callable[[], T], paths: Sequence[str] = ()) -> Future[T]:
         """Starts a task in a slot's process, which starts when needed, and again if it dies."""
         with contextlib.suppress(KeyError, BrokenExecutor):
-            return self._pools[slot].submit(_perform, cloudpickle.dumps(task), paths)
+            return self._pools[slot].submit(_perform, _pickled(task), paths)
         self._pools[slot] = _process(environment(slot, self.workforce))
         return self.submit(slot, task, paths)
 
@@ -110,7 +110,7 @@ class Cluster:
 
     def submit(self, slot: int, task: Callable[[], T], paths: Sequence[str] = ()) -> Any:
         """Starts a task anywhere. As bytes it is opaque to Dask, which would search its fields."""
-        return self._client.submit(_perform_on_dask, cloudpickle.dumps(task), paths, pure=False)
+        return self._client.submit(_perform_on_dask, _pickled(task), paths, pure=False)
 
     def result(self, future: Any) -> Any:
         """That of a task. Dask itself repeats one whose worker has died."""
@@ -141,7 +141,7 @@ def in_a_new_process(task: Callable[[], T], paths: Sequence[str] = (), **variabl
     """The result of a task, in a process that has imported nothing yet, and ends with it."""
     pool = _process(variables)
     try:
-        return pool.submit(_perform, cloudpickle.dumps(task), paths).result()
+        return pool.submit(_perform, _pickled(task), paths).result()
     except BrokenExecutor:
         raise SweepError("a new process died while it imported what the sweep needs") from None
     finally:
@@ -194,6 +194,15 @@ def _start(parent: int) -> None:
     os.dup2(2, 1)  # what users' code prints must not get among the results
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"  # type: ignore[assignment]
     threading.Thread(target=follow_parent, daemon=True).start()
+
+
+def _pickled(task: Callable[[], Any]) -> bytes:
+    try:
+        return cloudpickle.dumps(task)
+    except (pickle.PicklingError, TypeError) as error:
+        raise ValueError(
+            f"an object can't be sent to a worker ({error}); put it in a module"
+        ) from None
 
 
 def _import(module: str) -> None:

@@ -24,7 +24,11 @@ MAX_CONFIGS, MAX_RUNS = 100_000, 10**8
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config:
-    """One value for each parameter. `method` is the label of a [[method]], or else empty."""
+    """One value for each parameter.
+
+    `method` is the label of a [[method]], or else empty. With `own_discount` the discount is that
+    of a user's domain, and so counts as a part of its code.
+    """
 
     domain: Call
     discount: float
@@ -32,12 +36,14 @@ class Config:
     agent: Call
     options: Union
     method: str
+    own_discount: bool
 
     @functools.cached_property
     def identity(self) -> tuple[Any, ...]:
         """All that a spec says of this configuration's results, so neither labels nor paths."""
         calls = (self.domain, self.agent, *self.options.parts)
-        return self.discount, self.episode_limit, *(call.identity for call in calls)
+        discount = None if self.own_discount else self.discount
+        return discount, self.episode_limit, *(call.identity for call in calls)
 
     @functools.cached_property
     def parameters(self) -> dict[str, Any]:
@@ -60,9 +66,17 @@ class Config:
     @property
     def fingerprinted(self) -> list[str]:
         """The keys under which an experiment may have fingerprints of what this one computes."""
-        code = [call.name for call in (self.agent, *self.options.parts) if call.is_own]
-        sets = [self.domain.identity + part.identity for part in self.options.parts if part.is_own]
-        return [*code, self.domain.identity, *sets]
+        code = [call.code_key for call in self.own_calls]
+        return [*code, self.domain.identity, *map(self.key_of, self.options.parts)]
+
+    @property
+    def own_calls(self) -> list[Call]:
+        """Those of its agent and methods that are the user's."""
+        return [call for call in (self.agent, *self.options.parts) if call.is_own]
+
+    def key_of(self, part: Call) -> str:
+        """Text that stands for a part of its options on its domain."""
+        return self.domain.identity + part.identity
 
     def describe(self, names: Sequence[str]) -> str:
         """The labels, and the values of the named parameters."""
@@ -132,8 +146,9 @@ class Experiment:
         """The product of the spec's lists. Shards number them in this order, so it must stay."""
         spec = self.spec
         configs = [
-            Config(domain=domain, discount=discount, episode_limit=limit, **pair)
+            Config(domain=domain, discount=discount, episode_limit=limit, own_discount=own, **pair)
             for domain in _expanded(spec.domain)
+            for own in [domain.is_own and spec.discount is None]
             for discount in _listed(spec.discount, self.worlds[domain.identity].discount)
             for limit in _listed(spec.episode_limit)
             for pair in _pairs(spec)
@@ -192,15 +207,12 @@ class Experiment:
         for key in ("steps", "points", "seed", "agents_per_set"):
             if getattr(self.spec, key) != getattr(other.spec, key):
                 return f"{key} = {getattr(other.spec, key)}"
-        ours, theirs = self.spec.tasks, other.spec.tasks
-        if type(ours) is not type(theirs) or (
-            isinstance(ours, tuple) and any(a != b for a, b in zip(ours, theirs, strict=False))  # type: ignore[arg-type]
-        ):
-            return f"tasks = {json.dumps(theirs)}"
+        if not _extends(*sorted((self.spec.tasks, other.spec.tasks), key=_count)):
+            return f"tasks = {json.dumps(other.spec.tasks)}"
         for config in other.configs:
             if config.identity not in self.numbers:
-                ours_ = {item for own in self.configs for item in own.parameters.items()}
-                new = [item[0] for item in config.parameters.items() if item not in ours_]
+                known = {item for own in self.configs for item in own.parameters.items()}
+                new = [item[0] for item in config.parameters.items() if item not in known]
                 if not new and config.domain.identity not in self.worlds:
                     return f"another form of the domain {config.domain.label}"
                 return f"the configuration ({config.describe(new or [*config.parameters])})"
@@ -241,6 +253,11 @@ def _listed(value: Any, default: Any = None) -> list[Any]:
 
 def _count(tasks: Any) -> int:
     return tasks if isinstance(tasks, int) else len(tasks)
+
+
+def _extends(fewer: Any, more: Any) -> bool:
+    """Whether some tasks are the first of some others."""
+    return type(fewer) is type(more) and (isinstance(more, int) or more[: len(fewer)] == fewer)
 
 
 def _refuse_repeats(configs: Sequence[Config]) -> None:

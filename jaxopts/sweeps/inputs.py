@@ -1,31 +1,43 @@
-"""Opens the domains and the saved options that a spec names, and pins them by checksum.
+"""Opens the domains, saved options and code that a spec names, and pins them by checksum."""
 
-A checksum covers a file's meaning, not its path or how it was saved.
-"""
-
+import dataclasses
+import functools
+import math
 import warnings
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import jax
 import msgspec
 import numpy as np
 
 from jaxopts.core.checks import check_number, naming
-from jaxopts.core.mdp import MDP
-from jaxopts.core.options import OptionSet, tables
+from jaxopts.core.options import OptionSet
 from jaxopts.core.pytrees import unchecked_replace
-from jaxopts.domains.domain import Domain, as_domain, task_names
-from jaxopts.domains.graphs import ParsedGraph
-from jaxopts.domains.maps import parse_map
+from jaxopts.discovery.traits import UNDECLARED, traits_of
+from jaxopts.domains.domain import Domain, task_names
 from jaxopts.registry.calls import Call
-from jaxopts.registry.fingerprint import checksum
-from jaxopts.registry.names import DOMAINS, is_map, world_from
-from jaxopts.sweeps.experiment import MAX_RUNS, Experiment, World, check_size
+from jaxopts.registry.conformance import checked_set
+from jaxopts.registry.names import DOMAINS, defaults_of
+from jaxopts.registry.opening import open_world, pin_of, with_saved_set, world_checksum
+from jaxopts.registry.own_code import (
+    OwnCode,
+    check_fresh,
+    copied_pytrees,
+    examined,
+    method_fingerprint,
+)
+from jaxopts.sweeps.executors import in_a_new_process
+from jaxopts.sweeps.experiment import MAX_RUNS, Config, Drawing, Experiment, World, check_size
 from jaxopts.sweeps.sources import GOALS, run_words
 from jaxopts.sweeps.spec import Spec
 
-_MDP_FIELDS = ("successors", "probabilities", "rewards", "terminates", "available", "start")
+_MANY_SETS = 1000
+_NO_TRAITS = (
+    "{} will be called in plain Python for each of {:,} sets; if it can be traced, or ignores its "
+    "key, say so with jo.sweeps.traits"
+)
 
 
 def opened(spec: Spec, base: Path) -> tuple[Experiment, dict[str, Domain]]:
@@ -35,18 +47,24 @@ def opened(spec: Spec, base: Path) -> tuple[Experiment, dict[str, Domain]]:
     for domain in spec.domain:
         built = {}
         for call in domain.expanded():
-            with naming("[domain]"):
-                built[call.identity] = call, _world(call, base)
-        sha256, text = _pin(*next(iter(built.values())), base)
+            with naming("[domain]" + f" {call.label}" * (len(spec.domain) > 1)):
+                if call.is_own and callable(call.function):
+                    check_fresh(call)
+                built[call.identity] = call, open_world(call, base)
+        sha256, text = pin_of(*next(iter(built.values())), base)
         domains.append(domain.with_(sha256=sha256))
         texts += [text] * bool(text)
         for call, world in built.values():
             worlds[identity := call.with_(sha256=sha256).identity] = world
             if not sha256 and call.name not in DOMAINS:
-                fingerprints[identity] = {f"the domain {call.label}": _world_checksum(world)}
+                fingerprints[identity] = {f"the domain {call.label}": world_checksum(world)}
+                if spec.discount is None:
+                    fingerprints[identity][f"the discount of {call.label}"] = str(
+                        world.dynamics.discount
+                    )
     spec = msgspec.structs.replace(spec, domain=tuple(domains))
     experiment = Experiment(
-        spec=spec.with_parts(lambda part: _saved_set(part, base)),
+        spec=spec.with_parts(lambda part: with_saved_set(part, base)),
         # By way of text, so that float32's 0.9 is 0.9.
         worlds={
             identity: World(len(task_names(world)), float(str(np.asarray(world.dynamics.discount))))
@@ -63,7 +81,54 @@ def opened(spec: Spec, base: Path) -> tuple[Experiment, dict[str, Domain]]:
     return experiment, worlds
 
 
-def tasks_of(spec: Spec, world: Domain) -> tuple[Domain, np.ndarray]:
+def with_own_methods(
+    experiment: Experiment, worlds: Mapping[str, Domain]
+) -> tuple[Experiment, dict[str, OptionSet]]:
+    """Tries each of the user's methods, and adds its facts. It gives one set of each, too."""
+    examples, drawings, fingerprints = {}, {}, dict(experiment.fingerprints)
+    sets = math.prod(experiment.shape[1:]) // experiment.spec.agents_per_set
+    for config in experiment.configs:
+        for part in config.options.parts:
+            if part.is_own and (key := config.key_of(part)) not in examples:
+                with naming(f"[[options]] {part.label}"):
+                    if traits_of(part.function).one_set_per == "sweep":
+                        check_fresh(part)
+                    world = jax.device_put(world_for(part, config, worlds))
+                    examples[key] = checked_set(part.function, world, part.keywords)
+                traits, arguments = traits_of(part.function), defaults_of(part.function)
+                steps = traits.steps({**arguments, **part.arguments})
+                drawings[part.identity] = Drawing(traits.one_set_per, steps)
+                fingerprints[key] = method_fingerprint(part, examples[key])
+                if sets > _MANY_SETS and traits is UNDECLARED:
+                    warnings.warn(_NO_TRAITS.format(part.label, sets), stacklevel=1)
+    return dataclasses.replace(experiment, drawings=drawings, fingerprints=fingerprints), examples
+
+
+def with_own_code(experiment: Experiment, paths: Sequence[str]) -> tuple[Experiment, OwnCode]:
+    """Adds the fingerprints of the user's agents and methods."""
+    calls = [*{c.code_key: c for config in experiment.configs for c in config.own_calls}.values()]
+    if not calls:
+        return experiment, OwnCode()
+    task = functools.partial(examined, calls)
+    with ThreadPoolExecutor() as threads:
+        twice = threads.map(lambda _: in_a_new_process(task, paths, JAX_PLATFORMS="cpu"), range(2))
+        code = OwnCode.shared_with(*twice)
+    experiment = dataclasses.replace(
+        experiment, fingerprints=experiment.fingerprints | code.fingerprints
+    )
+    return experiment, dataclasses.replace(code, pytrees=copied_pytrees(calls))
+
+
+def world_for(part: Call, config: Config, worlds: Mapping[str, Domain]) -> Domain:
+    """A method that learns its options does so at the configuration's discount."""
+    world = worlds[config.domain.identity]
+    if not traits_of(part.function).learnt:
+        return world
+    dynamics = unchecked_replace(world.dynamics, discount=np.float32(config.discount))
+    return unchecked_replace(world, dynamics=dynamics)
+
+
+def tasks_of(spec: Spec, world: Domain, label: str) -> tuple[Domain, np.ndarray]:
     """The domain in which a spec's tasks are found, and the `task_names` [tasks] of those."""
     names = task_names(world)
     if isinstance(spec.tasks, str):  # all
@@ -73,7 +138,7 @@ def tasks_of(spec: Spec, world: Domain) -> tuple[Domain, np.ndarray]:
             run_words(spec.seed, GOALS, 0, np.arange(spec.tasks), 0)[:, 0] % len(names)
         ]
     by_row = world.goal_sets is not None
-    with naming("tasks"):
+    with naming("tasks" + f" of {label}" * (len(spec.domain) > 1)):
         if by_row and not all(isinstance(goal, int) for goal in spec.tasks):
             raise ValueError("a task of this domain has several goals; give its row of goal_sets")
         chosen = [goal if isinstance(goal, int) else world.state_at(*goal) for goal in spec.tasks]
@@ -82,48 +147,3 @@ def tasks_of(spec: Spec, world: Domain) -> tuple[Domain, np.ndarray]:
             raise ValueError("a goal is listed twice; for more runs of it, raise seeds")
     goals = np.array(chosen, np.int32)
     return world if by_row else unchecked_replace(world, goals=goals), goals
-
-
-def _world(call: Call, base: Path) -> Domain:
-    if isinstance(call.target, Domain | MDP):
-        return _in_float32(as_domain(call.target))
-    function = DOMAINS.find(base / call.name) if call.is_file else call.function
-    return _in_float32(world_from(function, call.keywords, call.name, call.is_file))
-
-
-def _in_float32(tree: Any) -> Any:
-    """In NumPy, to travel anywhere. An object may have been built while JAX was in 64 bits."""
-    return jax.tree.map(lambda x: np.asarray(x, jax.dtypes.canonicalize_dtype(x.dtype)), tree)
-
-
-def _pin(call: Call, world: Domain, base: Path) -> tuple[str, str]:
-    """The checksum of a domain's file or plain Gymnasium table, and the text of its map."""
-    if not call.is_file:
-        is_table = not (call.is_own or call.name in DOMAINS or call.arguments)
-        return _world_checksum(world) if is_table else "", ""
-    if not is_map(base / call.name):
-        return _world_checksum(world), ""
-    with warnings.catch_warnings(action="ignore"):  # building the world gave them
-        parsed = parse_map(base / call.name, call.arguments["format"])
-    if isinstance(parsed, ParsedGraph):
-        return checksum([parsed.edges.indptr, parsed.edges.indices]), parsed.text
-    # Release 0.1 read such maps as other worlds, so its results must not mix with these.
-    mended = not np.isnan(parsed.rewards).all()
-    mended |= (parsed.format, call.arguments["moves"]) == ("movingai", 8)
-    arrays: list[Any] = [parsed.kinds, np.nan_to_num(parsed.rewards, nan=np.inf), *[[]] * mended]
-    return checksum(arrays), parsed.text
-
-
-def _world_checksum(world: Domain) -> str:
-    arrays = [getattr(world.dynamics, name) for name in (*_MDP_FIELDS, "reward_noise")]
-    if len(world.goals) or world.goal_sets is not None or world.goal_reward:
-        arrays += [world.goals, world.goal_reward, world.goal_sets, world.episodic]
-    return checksum(array for array in arrays if array is not None)
-
-
-def _saved_set(part: Call, base: Path) -> Call:
-    options = OptionSet.load(base / part.name) if part.is_file else part.target
-    if not isinstance(options, OptionSet):
-        return part
-    sha256 = checksum([options.menu, *tables(options), options.primitives])
-    return part.with_(target=_in_float32(options), sha256=sha256)

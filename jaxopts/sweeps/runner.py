@@ -1,8 +1,6 @@
 """Runs sweeps: finds what is missing, has workers compute it, and stores it."""
 
 import contextlib
-import dataclasses
-import functools
 import os
 import shutil
 import warnings
@@ -17,18 +15,12 @@ import xarray as xr
 from jaxopts.analysis.summary import Summary
 from jaxopts.core.checks import check_count, naming
 from jaxopts.core.files import write_csv
-from jaxopts.core.options import OptionSet, tables
-from jaxopts.discovery.traits import traits_of
-from jaxopts.registry.calls import Call
-from jaxopts.registry.fingerprint import checksum
-from jaxopts.registry.names import defaults_of, importing_from
-from jaxopts.registry.own_code import OwnCode, copied_pytrees, examined
+from jaxopts.registry.names import importing_from
 from jaxopts.sweeps import store
 from jaxopts.sweeps.dataset import as_dataset, in_memory
-from jaxopts.sweeps.executors import PROCESS_BYTES, Cluster, Executor, Processes, in_a_new_process
-from jaxopts.sweeps.experiment import Drawing, Experiment
+from jaxopts.sweeps.executors import PROCESS_BYTES, Cluster, Executor, Processes
 from jaxopts.sweeps.groups import groups_of
-from jaxopts.sweeps.inputs import opened
+from jaxopts.sweeps.inputs import opened, with_own_code, with_own_methods
 from jaxopts.sweeps.schedule import Sweep, computed, share_of, sized
 from jaxopts.sweeps.spec import parse, read_spec
 
@@ -88,52 +80,23 @@ def open_sweep(
             raise ValueError(f"part must be a pair (I, N), not {part!r}")
         check_count("the N of part I/N", part[1])
         check_count("the I of part I/N", part[0], 0, part[1])
+    place: Any = contextlib.nullcontext()
     if isinstance(source, Mapping):
-        spec, place = parse(source), contextlib.nullcontext()
+        spec = parse(source)
     else:
-        spec, place, base = read_spec(Path(source)), naming(source), Path(source).parent  # type: ignore[assignment]
+        spec, place, base = read_spec(Path(source)), naming(source), Path(source).parent
     paths = tuple(dict.fromkeys(str(path.resolve()) for path in (base, Path())))
     with place, importing_from(paths), jax.enable_x64(False), jax.default_device("cpu"):
         experiment, worlds = opened(spec, base)
-        groups, examples = groups_of(experiment, worlds)
-        experiment, own_code = _with_own_code(experiment, examples, paths)
+        experiment, examples = with_own_methods(experiment, worlds)
+        groups = groups_of(experiment, worlds, examples)
+        experiment, own_code = with_own_code(experiment, paths)
     store.check_vacant(folder, ours=store.holds_sweep(folder))
     todo = store.scan(folder, experiment, repair=repair, recompute=recompute).missing
     if part is not None:
         todo &= share_of(experiment, groups, part)
     fields: Any = {"groups": groups, "own_code": own_code, "import_paths": paths}
     return Sweep(folder=folder, experiment=experiment, todo=todo, **fields)
-
-
-def _with_own_code(
-    experiment: Experiment, examples: Mapping[str, OptionSet], paths: Sequence[str]
-) -> tuple[Experiment, OwnCode]:
-    """Adds what the results need to know of the user's agents and methods."""
-    calls, drawings, fingerprints = dict[str, Call](), {}, dict(experiment.fingerprints)
-    for config in experiment.configs:
-        calls |= {call.name: call for call in (config.agent, *config.options.parts) if call.is_own}
-        for part in filter(lambda part: part.is_own, config.options.parts):
-            traits, key = traits_of(part.function), config.domain.identity + part.identity
-            steps = traits.steps({**defaults_of(part.function), **part.arguments})
-            drawings[part.identity] = Drawing(traits.one_set_per, steps)
-            *whole, termination = (
-                examples[key].menu,
-                examples[key].primitives,
-                *tables(examples[key]),
-            )
-            # Rounded, since the last bits of a float may differ between processors.
-            result = checksum([*whole, np.asarray(termination, float).round(4)])[:12]
-            fingerprints[key] = {
-                f"the options that {part.label} finds": result,
-                f"the traits of {part.label}": f"{traits.one_set_per}, {traits.learnt}",
-            }
-    if not calls:
-        return experiment, OwnCode()
-    own = [*calls.values()]
-    code = in_a_new_process(functools.partial(examined, own), paths, JAX_PLATFORMS="cpu")
-    facts: Any = {"drawings": drawings, "fingerprints": fingerprints | code.fingerprints}
-    code = dataclasses.replace(code, pytrees=copied_pytrees(own))
-    return dataclasses.replace(experiment, **facts), code
 
 
 class Schedule:
@@ -204,13 +167,13 @@ class Schedule:
 
 def _finished(sweep: Sweep) -> xr.Dataset:
     """Writes the table once every run is done, so the last of several parts has the last word."""
-    own = whole = store.scan(sweep.folder)
-    if whole.experiment.to_json != sweep.experiment.to_json:  # the folder holds more
-        own = store.scan(sweep.folder, sweep.experiment, recompute=True)
-    summary = Summary(dataset := as_dataset(own))
+    stored = store.scan(sweep.folder)
+    dataset = everything = as_dataset(stored)
+    if stored.experiment.to_json != sweep.experiment.to_json:  # the folder holds more
+        dataset = as_dataset(store.scan(sweep.folder, sweep.experiment, recompute=True))
+    summary = Summary(dataset)
     if summary.complete:
-        rows = (summary if own is whole else Summary(as_dataset(whole))).rows
-        write_csv(sweep.folder / store.TABLE, rows)
+        write_csv(sweep.folder / store.TABLE, Summary(everything).rows)
     if overflowed := int(summary.overflowed.sum()):
         warnings.warn(
             f"the total reward of {overflowed:,} runs is not finite, so their configurations "
@@ -218,7 +181,7 @@ def _finished(sweep: Sweep) -> xr.Dataset:
             stacklevel=1,
         )
     for name in ("jaxopts", "jax", "machine", "device", "backend"):
-        if len(found := {versions[name] for versions in whole.versions if name in versions}) > 1:
+        if len(found := {versions[name] for versions in stored.versions if name in versions}) > 1:
             mix = f"{name} {' and '.join(sorted(found))}"
             warnings.warn(
                 f"the runs were computed with {mix}, so are not reproducible bit for bit",

@@ -22,7 +22,7 @@ from jaxopts.core.pytrees import jit_by_class
 from jaxopts.domains.domain import Domain, named_task
 from jaxopts.registry.own_code import OwnCode
 from jaxopts.sweeps.experiment import Config
-from jaxopts.sweeps.groups import Group, make_agent
+from jaxopts.sweeps.groups import Group
 from jaxopts.sweeps.sources import OPTIONS, RUNS, batch_axes, run_words
 from jaxopts.sweeps.spec import Spec
 
@@ -107,7 +107,7 @@ class Shard:
             {name: value for name, value in part.arguments.items() if name in source.traits.varying}
             for source, part in zip(self.group.sources, config.options.parts, strict=True)
         ]
-        return _Settings(make_agent(config.agent), config.discount, config.episode_limit, varying)
+        return _Settings(config.agent.result(), config.discount, config.episode_limit, varying)
 
 
 class _Learner:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxopts.compiler.threefry import threefry_rounds
+from jaxopts.core.checks import check_number
 from jaxopts.core.options import OptionSet, blank_options, fit_options, tables, trimmed
 from jaxopts.core.pytrees import HostOnly, batch_shapes, unchecked_replace, unstack
 from jaxopts.discovery.traits import Traits, traits_of
@@ -126,6 +127,8 @@ def source_of(call: Call, world: Domain, example: OptionSet | None) -> Source:
         return Source(example=jax.device_get(example or _Drawn(**fields).one(words, {})))
     if traits.traced and traits.one_set_per == "run":
         varying = {name: call.arguments[name] for name in traits.varying if name in call.arguments}
+        for name, value in varying.items():
+            check_number(f"{name}, which is varying,", value)
         shapes, by_run = batch_shapes(_Drawn(**fields).one, words, varying)
         shares = not any(jax.tree.leaves((*tables(by_run)[1:], by_run._primitives)))
         return _OnDevice(**fields | {"example": shapes}, shares_tables=shares)

@@ -18,11 +18,11 @@ class Cost(NamedTuple):
     memory: int
 
 
-def command(*arguments: object, cache: Path, program: tuple[str, ...] = ("-m", "jaxopts")) -> Cost:
+def command(*arguments: object, cache: Path) -> Cost:
     """Runs jaxopts with the given compilation cache."""
     environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(cache)}
     start, peak = time.perf_counter(), 0
-    line = [sys.executable, *program, *map(str, arguments)]
+    line = [sys.executable, "-m", "jaxopts", *map(str, arguments)]
     process = psutil.Popen(line, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
     while process.poll() is None:
         with contextlib.suppress(psutil.NoSuchProcess):

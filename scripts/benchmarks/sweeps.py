@@ -1,4 +1,4 @@
-"""Whole `jaxopts run` commands: their scaling with cores and with runs, and their overhead."""
+"""Whole `jaxopts run` commands: their overhead, and their scaling with the runs."""
 
 import subprocess
 import sys
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from commands import Cost, command
 
-LONG_SEEDS = 1000
+LONG_SEEDS = 4808  # 2 × 10¹⁰ steps
 SHORT_STEPS = 100
 
 SPEC = """
@@ -23,11 +23,10 @@ name = "small-world"
 """
 
 BARE_KERNEL = """
-import os; os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+import os; os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
 from timing import race
 from workload import STEPS, small_world
-for timing in race({g: small_world(g).ensemble(256) for g in (None, 17)}, rounds=15).values():
-    print(256 * STEPS / timing.warm)
+print(2048 * STEPS / race({"": small_world(None).ensemble(2048)}, rounds=9)[""].warm)
 """
 
 
@@ -40,28 +39,22 @@ def sweep(workers: int, **sizes: object) -> tuple[Cost, Cost]:
         return running, command("report", out, cache=cache)
 
 
-def bare_rates() -> list[float]:
-    """The steps per second of a warm `jit(vmap(...))` on one core, with many goals and with one."""
+def bare_rate() -> float:
+    """The steps per second of a warm `jit(vmap(...))` on two cores."""
     line = [sys.executable, "-c", BARE_KERNEL]
-    output = subprocess.check_output(line, cwd=Path(__file__).parent)
-    return [float(rate) for rate in output.split()]
+    return float(subprocess.check_output(line, cwd=Path(__file__).parent))
 
 
 def long_sweep() -> None:
-    """Two cores against one, and both against the bare kernel."""
-    steps, bare, rates = 104 * LONG_SEEDS * 40_000, bare_rates(), []
+    """Two workers against the bare kernel, which is timed before and after them."""
+    steps, bare = 104 * LONG_SEEDS * 40_000, bare_rate()
+    running, _ = sweep(2, steps=40_000, tasks='"all"', seeds=LONG_SEEDS, alphas=0.1)
+    rate, bare = steps / running.seconds, (bare + bare_rate()) / 2
     print(f"\nA long sweep: {steps:,} steps, with start-up, compilation and storage")
     print(
-        f"bare kernel: {bare[0] / 1e6:.1f} M steps/s with many goals, {bare[1] / 1e6:.1f} with one"
+        f"{rate / 1e6:.0f} M steps/s in {running.seconds:.0f} s on two workers, which is ", end=""
     )
-    for workers in (1, 2):
-        running, _ = sweep(workers, steps=40_000, tasks='"all"', seeds=LONG_SEEDS, alphas=0.1)
-        rates.append(steps / running.seconds)
-        shares = " and ".join(f"{rates[-1] / (workers * rate):.0%}" for rate in bare)
-        print(
-            f"{workers} worker(s): {rates[-1] / 1e6:.1f} M steps/s in {running.seconds:.0f} s, "
-            f"{rates[-1] / rates[0]:.2f}× one worker, {shares} of the bare kernel"
-        )
+    print(f"{rate / bare:.0%} of the bare kernel's {bare / 1e6:.0f} on both cores")
 
 
 def many_runs() -> None:
