@@ -198,6 +198,15 @@ def test_files_of_format_version_1_still_open(tmp_path):
     assert not open_sweep(copy / "sweep.toml", copy / "results").todo.any()
 
 
+def test_files_of_format_version_2_open_without_their_code():
+    results = jo.sweeps.load(STORED / "version-2" / "results")
+    table = pd.read_csv(STORED / "version-2" / "results" / "table.csv")
+    assert results.method.values.tolist() == table.method.tolist()
+    assert results.done.sum(["task", "seed"]).values.tolist() == table.runs.tolist() == [4, 4, 6, 6]
+    np.testing.assert_allclose(results.total_reward.mean(["task", "seed"]), table["mean"], 1e-6)
+    assert results.one_set_per.values.tolist() == ["sweep", "run"] * 2
+
+
 def test_a_map_counts_by_its_content_and_is_stored(tmp_path):
     office = write(tmp_path / "office.txt", "S..\n.#G\n")
     jo.discovery.neighbour(KEY, jo.domains.read_map(office)).save(tmp_path / "near.npz")
