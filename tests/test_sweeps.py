@@ -224,9 +224,8 @@ def test_a_map_counts_by_its_content_and_is_stored(tmp_path):
 
 @pytest.mark.slow
 def test_arrays_are_a_domain_and_stranded_runs_are_reported(tmp_path):
-    np.savez(
-        tmp_path / "m.npz", P=[[[0, 1]], [[0, 1]]], R=[[2], [-np.inf]], start=[1, 0], gamma=0.7
-    )
+    arrays = {"P": [[[0, 1]], [[0, 1]]], "R": [[2], [0]], "available": [[True], [False]]}
+    np.savez(tmp_path / "m.npz", **arrays, start=[1, 0], gamma=0.7)
     spec = {"steps": 5, "seeds": 2, "domain": {"name": tmp_path / "m.npz"}}
     results = jo.sweeps.run(spec | {"options": {"name": "neighbour"}}, tmp_path / "out")
     assert results.discount.item() == 0.7 and results.stranded.all()
