@@ -145,10 +145,12 @@ def read_call(table: Section, registry: Registry, place: str) -> Call:
         raise ValueError(f'"{given}" in {place}: write a union as parts = [{{…}}, {{…}}]')
     else:
         name = given if is_file else registry.spelt(given, f" in {place}")
-    if is_file or name in registry or isinstance(target, Domain | MDP | OptionSet):
-        function = DOMAINS.find(Path(name)) if is_file and kind == "domain" else None
-        function = function or (None if is_file else registry.get(name))
-        arguments = _known_arguments(table, defaults_of(function), kind, place)
+    if is_file and kind == "domain":
+        arguments = _known_arguments(table, defaults_of(DOMAINS.find(Path(name))), kind, place)
+    elif is_file or isinstance(target, Domain | MDP | OptionSet):
+        arguments = _known_arguments(table, {}, kind, place)
+    elif name in registry:
+        arguments = _known_arguments(table, defaults_of(registry[name]), kind, place)
     else:
         arguments = {key: _free_values(f"{key} in {place}", table[key]) for key in table}
     if label is None:

@@ -144,14 +144,14 @@ class Experiment:
     @functools.cached_property
     def configs(self) -> list[Config]:
         """The product of the spec's lists. Shards number them in this order, so it must stay."""
-        spec = self.spec
+        spec, pairs = self.spec, list(_pairs(self.spec))
         configs = [
             Config(domain=domain, discount=discount, episode_limit=limit, own_discount=own, **pair)
             for domain in _expanded(spec.domain)
             for own in [domain.is_own and spec.discount is None]
             for discount in _listed(spec.discount, self.worlds[domain.identity].discount)
             for limit in _listed(spec.episode_limit)
-            for pair in _pairs(spec)
+            for pair in pairs
         ]
         _refuse_repeats(configs)
         return configs

@@ -104,11 +104,8 @@ def _group(
     experiment: Experiment, numbers: list[int], world: Domain, sources: Any, agent_shape: Any
 ) -> Group:
     first = experiment.configs[numbers[0]]
-    (world, goals), agent = (
-        tasks_of(experiment.spec, world, first.domain.label),
-        first.agent.result(),
-    )
-    blank = _blank(world, sources)
+    world, goals = tasks_of(experiment.spec, world, first.domain.label)
+    agent, blank = first.agent.result(), _blank(world, sources)
     with naming(f"[agent] {first.agent.label}"):
         for discount in {experiment.configs[number].discount for number in numbers}:
             checked_inputs(world.task([], discount), agent, blank)
@@ -138,7 +135,7 @@ def _sharing_compilations(groups: list[Group], experiment: Experiment) -> list[G
     padded: dict[Group, Group] = {}
     for family in families.values():
         world, spec = family[0].world, experiment.spec
-        widths = {group: _blank(world, group.sources).width for group in family}
+        widths = {g: sum(source.example.width for source in g.sources) for g in family}
         steps = spec.seeds * (spec.steps + 20 * world.num_states)  # with those of building tables
         widest, runs = max(widths.values()), {g: len(g.configs) * len(g.goals) for g in family}
         small = [g for g in family if (widest - widths[g] + 4) * steps * runs[g] < _COMPILING]

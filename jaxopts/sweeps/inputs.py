@@ -91,16 +91,18 @@ def with_own_methods(
         for part in config.options.parts:
             if part.is_own and (key := config.key_of(part)) not in examples:
                 with naming(f"[[options]] {part.label}"):
-                    if traits_of(part.function).one_set_per == "sweep":
+                    traits = traits_of(part.function)
+                    if traits.one_set_per == "sweep":
                         check_fresh(part)
                     world = jax.device_put(world_for(part, config, worlds))
                     examples[key] = checked_set(part.function, world, part.keywords)
-                traits, arguments = traits_of(part.function), defaults_of(part.function)
-                steps = traits.steps({**arguments, **part.arguments})
+                steps = traits.steps({**defaults_of(part.function), **part.arguments})
                 drawings[part.identity] = Drawing(traits.one_set_per, steps)
                 fingerprints[key] = method_fingerprint(part, examples[key])
                 if sets > _MANY_SETS and traits is UNDECLARED:
                     warnings.warn(_NO_TRAITS.format(part.label, sets), stacklevel=1)
+    if not examples:  # a copy would have to expand its configurations again
+        return experiment, examples
     return dataclasses.replace(experiment, drawings=drawings, fingerprints=fingerprints), examples
 
 

@@ -56,13 +56,13 @@ def run(
     return in_memory(dataset)
 
 
-def executor_for(workers: int | None, scheduler: str | None, most: int = _MAX_WORKERS) -> Executor:
-    """Local processes, of which there are by default up to `most`, or a Dask cluster."""
+def executor_for(workers: int | None, scheduler: str | None) -> Executor:
+    """Local processes, or a Dask cluster."""
     if workers is not None:
         check_count("workers", workers, 1, _MAX_WORKERS)
         if scheduler is not None:
             raise ValueError("give either workers or a scheduler, which has its own workers")
-    return Cluster(scheduler) if scheduler else Processes(workers, most)
+    return Cluster(scheduler) if scheduler else Processes(workers, _MAX_WORKERS)
 
 
 def open_sweep(
@@ -95,8 +95,14 @@ def open_sweep(
     todo = store.scan(folder, experiment, repair=repair, recompute=recompute).missing
     if part is not None:
         todo &= share_of(experiment, groups, part)
-    fields: Any = {"groups": groups, "own_code": own_code, "import_paths": paths}
-    return Sweep(folder=folder, experiment=experiment, todo=todo, **fields)
+    return Sweep(
+        folder=folder,
+        experiment=experiment,
+        groups=groups,
+        own_code=own_code,
+        import_paths=paths,
+        todo=todo,
+    )
 
 
 class Schedule:
@@ -168,12 +174,11 @@ class Schedule:
 def _finished(sweep: Sweep) -> xr.Dataset:
     """Writes the table once every run is done, so the last of several parts has the last word."""
     stored = store.scan(sweep.folder)
-    dataset = everything = as_dataset(stored)
+    summary = everything = Summary(as_dataset(stored))
     if stored.experiment.to_json != sweep.experiment.to_json:  # the folder holds more
-        dataset = as_dataset(store.scan(sweep.folder, sweep.experiment, recompute=True))
-    summary = Summary(dataset)
+        summary = Summary(as_dataset(store.scan(sweep.folder, sweep.experiment, recompute=True)))
     if summary.complete:
-        write_csv(sweep.folder / store.TABLE, Summary(everything).rows)
+        write_csv(sweep.folder / store.TABLE, everything.rows)
     if overflowed := int(summary.overflowed.sum()):
         warnings.warn(
             f"the total reward of {overflowed:,} runs is not finite, so their configurations "
@@ -187,4 +192,4 @@ def _finished(sweep: Sweep) -> xr.Dataset:
                 f"the runs were computed with {mix}, so are not reproducible bit for bit",
                 stacklevel=1,
             )
-    return dataset
+    return summary.dataset

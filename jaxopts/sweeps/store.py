@@ -186,8 +186,10 @@ def _located(
         place = config[rows], task[rows], seed[rows]
         file[place], row[place], goals[place[:2]] = number, rows, goal[rows]
         made_with += [versions] * bool(len(rows) and versions not in made_with)
-    fields: Any = {"files": [path for path, _, _ in shards], "goals": goals, "versions": made_with}
-    return Contents(experiment=experiment, file=file, row=row, **fields)
+    files = [path for path, _, _ in shards]
+    return Contents(
+        experiment=experiment, files=files, file=file, row=row, goals=goals, versions=made_with
+    )
 
 
 def _records(folder: Path) -> list[Experiment]:
