@@ -114,10 +114,20 @@ def test_terminal_states_end_episodes():
     problem = {"transitions": [[[0, 1]], [[0, 1]]], "rewards": [3, 7], "terminal": [False, True]}
     on_entry = jo.MDP.from_dense(**problem, discount=1, rewards_on="entry")
     assert jo.solve(on_entry).values.tolist() == [7, 0]
-    with pytest.warns(UserWarning, match="state 1 is terminal, so its reward is never paid"):
-        mdp = jo.MDP.from_dense(**problem, discount=1)
-    assert jo.solve(mdp).values.tolist() == [3, 0]
+    mdp = jo.MDP.from_dense(**problem | {"rewards": [-1, -1]}, discount=1)
+    assert jo.solve(mdp).values.tolist() == [-1, 0]
     assert jo.learn(KEY, mdp, jo.agents.MacroQ(), steps=9).episodes == 9
+    with pytest.raises(ValueError, match=r"state 1, action 0: .* never be paid.*rewards_on"):
+        jo.MDP.from_dense(np.ones((2, 3, 2)) / 2, [[0] * 3, [7] * 3], 1, terminal=[0, 1])
+
+
+@pytest.mark.parametrize("wrap", [lambda build: build, jax.jit])
+def test_a_terminal_states_own_reward_is_counted(wrap):
+    def build(rewards):
+        return jo.MDP.from_dense(np.eye(3)[[1, 2, 0], None], rewards, 0.9, terminal=[0, 0, 1])
+
+    values = jo.solve(wrap(build)(np.array([-0.04, -0.04, 1]))).values
+    np.testing.assert_allclose(values, [-0.04 + 0.9 * 0.86, 0.86, 1], rtol=1e-5)
 
 
 def test_gradients_reach_dense_arrays(x64):
@@ -152,8 +162,14 @@ def test_a_dead_end_is_never_a_silent_way_out():
     moves = [[[1, 0], [0, 1]], [[0, 1], [0, 1]]]
     with pytest.raises(ValueError, match="state 1: every action has the reward −inf"):
         jo.MDP.from_dense(moves, [[-1, -2], [-np.inf, -np.inf]], 0.9, layout="sas")
-    with pytest.warns(UserWarning, match="state 1 has no action, so it is worth 0"):
-        jo.MDP.from_dense(moves, -1, 0.9, layout="sas", available=[[1, 1], [0, 0]])
+
+    def build(cost):
+        return jo.MDP.from_dense(moves, cost, 0.9, layout="sas", available=[[1, 1], [0, 0]])
+
+    for mdp in (build(-1.0), jax.jit(build)(-1.0)):
+        np.testing.assert_allclose(jo.solve(mdp).values, [-10, -10], rtol=1e-4)
+    task = jo.Domain(dynamics=build(-1.0), goals=[1]).task()
+    np.testing.assert_allclose(jo.solve(task).values, [-1, 0], rtol=1e-4)
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])

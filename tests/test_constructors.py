@@ -147,14 +147,30 @@ def test_a_bad_world_is_refused_with_its_place(call, message):
         call()
 
 
-@pytest.mark.filterwarnings("error")
-def test_a_dead_end_is_named_by_its_label_unless_it_is_the_goal():
-    def outcomes(state, action):
-        return [(1, "pit", -1, False)] if state == "edge" else None
+def test_a_dead_end_goes_on_costing_unless_it_is_the_goal():
+    ways = {"edge": {"jump": "pit", "walk": "path"}, "path": {"walk": "home"}}
 
-    from_function(outcomes, ["edge"], ["jump"], goals=["pit"])
-    with pytest.warns(UserWarning, match="state 'pit' has no action"):
-        from_function(outcomes, ["edge"], ["jump"])
+    def outcomes(state, action):
+        if arrival := ways.get(state, {}).get(action):
+            yield 1, arrival, -1, False
+
+    world = from_function(outcomes, ["edge"], ["jump", "walk"], goals=["pit", "home"])
+    home, pit = (jo.solve(world.task(world.state_of(goal))) for goal in ("home", "pit"))
+    np.testing.assert_allclose(home.q[0], [-10, -1.9], rtol=1e-4)
+    np.testing.assert_allclose(pit.q[0], [-1, -10], rtol=1e-4)
+
+
+@pytest.mark.parametrize(("given", "paid"), [({}, 10), ({"goal_reward": 0}, 0)])
+def test_the_step_into_a_goal_keeps_its_reward_unless_another_is_given(given, paid):
+    def outcomes(state, action):
+        yield 1, min(state + 1, 4), 10 * (state == 3), False
+
+    world = from_function(outcomes, [0], ["on"], goals=[4], **given)
+    for task in (world.task(), world.task([4, 4]), jax.jit(world.task)(4)):
+        assert jo.solve(task).values[0] == pytest.approx(0.9**3 * paid)
+        assert jo.step(jax.random.key(0), task, 3, 0)[1:] == (paid, True)
+    run = jo.learn(jax.random.key(0), task, jo.agents.MacroQ(alpha=1.0), steps=40)
+    assert run.q[3, 0] == paid
 
 
 def test_jit_keeps_apart_worlds_that_differ_only_in_their_labels():

@@ -256,3 +256,10 @@ def test_a_map_in_another_encoding_is_refused(tmp_path):
     (tmp_path / "m.txt").write_text("...", encoding="utf-16")
     with pytest.raises(ValueError, match="save the file as UTF-8"):
         read_map(tmp_path / "m.txt")
+
+
+@pytest.mark.parametrize("discount", [None, 0.5, 0.999, 1])
+def test_no_plan_jumps_into_a_hole(tmp_path, discount):
+    task = read(tmp_path, "HS" + "F" * 200 + "G", success=1).task(discount=discount)
+    left, right = jo.solve(task).q[1, 2:]
+    assert left < right - 0.5 and task.terminates[1, 2, 2]

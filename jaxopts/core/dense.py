@@ -1,6 +1,5 @@
 """Conversion between an MDP's lists of outcomes and transition matrices, dense or sparse."""
 
-import warnings
 from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
@@ -52,9 +51,19 @@ def outcomes_from_dense(
     if terminal is not None:
         check_shape("terminal", terminal, (states,), "[S]")
         ends = xp.asarray(as_flags("terminal", terminal, ["state"]))
-    if xp is np and paid_on == "exit" and _shape(rewards) not in ((), given):
-        _warn_of_unpaid(np.where(usable, paid[..., 0], np.nan), ends)
-    usable = usable & ~ends[:, None]
+    leavable = usable & ~ends[:, None]
+    if terminal is not None and paid_on == "exit" and _shape(rewards) in ((states,), (states, 1)):
+        # A terminal state's own reward is paid by one last step, unless all steps pay the same.
+        own = paid[:, 0, 0]
+        pays = ends & (own != 0) & (own > _BARRING) & (own != own[0]).any()
+        last = pays[:, None, None] & (np.arange(actions) == 0)[None, :, None]
+        successors = xp.where(last, np.arange(states)[:, None, None], successors)
+        probabilities = xp.where(last, np.arange(paid.shape[2])[None, None] == 0, probabilities)
+        usable, terminates = leavable | last[..., 0], (ends & ~pays)[successors] | last
+    else:
+        if xp is np and paid_on == "exit" and _shape(rewards) not in ((), given):
+            _refuse_unpaid(np.where(usable, paid[..., 0], 0), ends)
+        usable, terminates = leavable, ends[successors]
     if xp is np:
         entered = np.isin(np.arange(states), successors[usable[..., None] & (probabilities != 0)])
         problem = "every action has the reward −inf, but the state can be entered; bar the actions "
@@ -65,7 +74,7 @@ def outcomes_from_dense(
         "successors": successors,
         "probabilities": xp.where(usable[..., None], probabilities, 0),
         "rewards": xp.where(ignored, 0, paid),
-        "terminates": ends[successors],
+        "terminates": terminates,
         "available": usable,
     }
 
@@ -90,17 +99,14 @@ def by_pair(
     return matrix[rows.clip(0).ravel()], _numbers(rewards)[rows.clip(0)], rows >= 0
 
 
-def _warn_of_unpaid(rewards: np.ndarray, terminal: np.ndarray) -> None:
-    """Looks for a terminal state's reward [S, A] that is more than the cost of every step."""
-    others = rewards[~terminal][~np.isnan(rewards[~terminal])]
-    usual = others[0] if len(set(others.tolist())) == 1 else 0
-    special = ~(np.isnan(rewards) | (rewards == 0) | (rewards == min(usual, 0)))
-    if len(states := np.flatnonzero(terminal & special.any(axis=1))):
-        warnings.warn(
-            f"state {states[0]} is terminal, so its reward is never paid: rewards are paid on "
-            'leaving a state; to pay rewards [S] on entering one, give rewards_on="entry"',
-            stacklevel=4,
-        )
+def _refuse_unpaid(rewards: np.ndarray, terminal: np.ndarray) -> None:
+    """Refuses a terminal state's reward [S, A], unless it is a cost that other states have too."""
+    usual = (rewards == 0) | ((rewards < 0) & np.isin(rewards, rewards[~terminal]))
+    problem = (
+        "the state is terminal, so its reward {:g} would never be paid; make it 0, or give "
+        'rewards [S] with rewards_on="exit" or "entry"'
+    )
+    refuse_where(terminal[:, None] & ~usual, rewards, ("state", "action"), problem)
 
 
 def dense_from_outcomes(mdp: "MDP", layout: str) -> tuple[np.ndarray, np.ndarray]:

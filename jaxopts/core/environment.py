@@ -82,4 +82,4 @@ class Environment(NamedTuple):
         reward = self.rewards.table[self.rewards.row(state), action, outcome]
         arrival, ends = entry >> 1, entry & 1 == 1
         leaves, enters = self.goal.is_at(state), self.goal.is_at(arrival)
-        return arrival, *outcome_with_goals(leaves, enters, self.goal.reward, reward, ends)
+        return arrival, *outcome_with_goals(leaves, enters, self.goal, reward, ends)

@@ -11,11 +11,13 @@ class Goal(NamedTuple):
 
     Attributes:
         number: [] 1 + the goal's state. It is 0 if there is none, or the tables show it already.
-        reward: [] what the step into it pays.
+        reward: [] what the step into it pays, if `sets_reward`.
+        sets_reward: [] whether `reward` takes the place of that step's own reward.
     """
 
     number: jax.Array
     reward: jax.Array
+    sets_reward: jax.Array
 
     def is_at(self, states: jax.Array) -> jax.Array:
         """Whether each of some states is the goal."""
@@ -23,16 +25,17 @@ class Goal(NamedTuple):
 
 
 def outcome_with_goals(
-    leaves: jax.Array, enters: jax.Array, goal_reward: jax.Array, reward: jax.Array, ends: jax.Array
+    leaves: jax.Array, enters: jax.Array, goal: Goal, reward: jax.Array, ends: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """A step's reward and whether it ends the episode, given whether it leaves or enters a goal."""
-    return jnp.where(leaves, 0, jnp.where(enters, goal_reward, reward)), ends | enters | leaves
+    reward = jnp.where(enters & goal.sets_reward, goal.reward, reward)
+    return jnp.where(leaves, 0, reward), ends | enters | leaves
 
 
 @jax.jit
 def tables_with_goals(
     is_goal: jax.Array,
-    goal_reward: jax.Array,
+    goal: Goal,
     successors: jax.Array,
     rewards: jax.Array,
     terminates: jax.Array,
@@ -40,17 +43,18 @@ def tables_with_goals(
 ) -> dict[str, jax.Array]:
     """The three tables that the goals in the mask `is_goal` [S] change. All may have batch axes."""
 
-    def one(is_goal: jax.Array, goal_reward: jax.Array, *tables: jax.Array) -> tuple:
-        successors, rewards, terminates, start = tables
+    def one(is_goal: jax.Array, *arrays: jax.Array) -> tuple:
+        *goal, successors, rewards, terminates, start = arrays
         leaves, enters = is_goal[:, None, None], is_goal[successors]
         rest = jnp.where(is_goal, 0, start)
         rest = jnp.where(rest.any(), rest, (~is_goal | is_goal.all()).astype(start.dtype))
         start = jnp.where(is_goal.any(), rest / _pairwise_sum(rest), start)
-        return *outcome_with_goals(leaves, enters, goal_reward, rewards, terminates), start
+        return *outcome_with_goals(leaves, enters, Goal(*goal), rewards, terminates), start
 
-    tables = jnp.vectorize(one, signature="(s),(),(s,a,k),(s,a,k),(s,a,k),(s)->(s,a,k),(s,a,k),(s)")
+    shapes = "(s),(),(),(),(s,a,k),(s,a,k),(s,a,k),(s)->(s,a,k),(s,a,k),(s)"
+    tables = jnp.vectorize(one, signature=shapes)
     with jax.numpy_rank_promotion("allow"):
-        results = tables(is_goal, goal_reward, successors, rewards, terminates, start)
+        results = tables(is_goal, *goal, successors, rewards, terminates, start)
     return dict(zip(("rewards", "terminates", "start"), results, strict=True))
 
 

@@ -1,8 +1,7 @@
 """The Markov decision process."""
 
 import dataclasses
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -19,6 +18,7 @@ from jaxopts.core.checks import (
     missing_extra,
     refuse_where,
 )
+from jaxopts.core.dead_ends import with_costly_dead_ends
 from jaxopts.core.dense import by_pair, dense_from_outcomes, outcomes_from_dense
 from jaxopts.core.goal import Goal, tables_with_goals
 from jaxopts.core.gym_table import outcomes_from_gymnasium
@@ -54,6 +54,10 @@ class _ShowingTheGoal:
 @dataclasses.dataclass(frozen=True, init=False, eq=False)
 class MDP:
     """S states and A actions, with K possible outcomes of each state and action.
+
+    A dead end is a state without actions that a step can enter without terminating. It is no way
+    out of an episode's costs: if any reward is negative, it gets the action 0, which stays there
+    and pays the lowest reward.
 
     Attributes:
         successors: [S, A, K] the state that each outcome leads to.
@@ -117,7 +121,7 @@ class MDP:
         )
         self._check_shapes()
         self._check_values()
-        warn_of_dead_ends(self)
+        vars(self).update(with_costly_dead_ends(self))
 
     @classmethod
     def from_dense(
@@ -146,7 +150,9 @@ class MDP:
             start: [S] the distribution of an episode's first state; by default uniform over the
                 states that are not terminal.
             available: [S, A] the actions on offer.
-            terminal: [S] whether entering a state ends the episode; such a state is worth 0.
+            terminal: [S] whether entering a state ends the episode; such a state is worth 0. If
+                rewards [S] are paid on exit and are not all equal, a terminal state is worth its
+                reward instead, which one last step from it pays.
             rewards_on: whether a state's reward [S] is paid on its "exit" or on its "entry".
             s_indices: [L] the state of each row, if `transitions` [L, S] and `rewards` [L] list
                 only the available pairs, as in quantecon.
@@ -249,23 +255,6 @@ class MDP:
                 raise ValueError(f"start probabilities sum to {start.sum():g}, not 1")
 
 
-def warn_of_dead_ends(mdp: MDP, name_of: Callable[[int], str] = str, stacklevel: int = 4) -> None:
-    """Warns if an episode can escape its costs in a state that has no action."""
-    tables = mdp.successors, mdp.probabilities, mdp.rewards, mdp.terminates, mdp.available
-    if is_traced(tables) or np.asarray(mdp.available).any(axis=1).all():
-        return
-    successors, chances, rewards, terminates, available = jax.device_get(tables)
-    possible = available[..., None] & (chances > 0)
-    entered = successors[possible & ~terminates]
-    dead_ends = entered[~available.any(axis=1)[entered]]
-    if len(dead_ends) and (rewards[possible] < 0).any():
-        warnings.warn(
-            f"state {name_of(dead_ends.min())} has no action, so it is worth 0 and a plan may head "
-            "there to escape its costs; if episodes should end there, mark that as their end",
-            stacklevel=stacklevel,
-        )
-
-
 def _states(successors: Any) -> Any:
     """Checked successors. Traced ones can't be refused, so each becomes the nearest state."""
     last = len(successors) - 1
@@ -298,15 +287,27 @@ def _fields_to_pad(task: MDP) -> dict[str, Any]:
     return vars(task) | {"start": xp.where(elsewhere.any(), mdp.start, task.start)}
 
 
-def with_goal(mdp: MDP, state: jax.Array, reward: jax.Array) -> MDP:
-    """The task of one goal, which keeps the tables of an MDP that has none beside them."""
-    return unchecked_replace(mdp, _goal=Goal(state + 1, reward))
+def with_goal(mdp: MDP, state: jax.Array, reward: jax.Array | None) -> MDP:
+    """The task of one goal, which keeps the tables of an MDP that has none beside them.
+
+    Without a `reward`, the step into the goal keeps its own.
+    """
+    return unchecked_replace(mdp, _goal=_paying(mdp, reward)._replace(number=state + 1))
 
 
-def with_goals(mdp: MDP, is_goal: jax.Array, reward: jax.Array) -> MDP:
+def with_goals(mdp: MDP, is_goal: jax.Array, reward: jax.Array | None) -> MDP:
     """The task of the goals in a mask [S], which has them written into tables of its own."""
+    return _written_in(mdp, is_goal, _paying(mdp, reward))
+
+
+def _paying(mdp: MDP, reward: jax.Array | None) -> Goal:
+    goal = _no_goal(mdp.discount.dtype)
+    return goal if reward is None else Goal(goal.number, reward, as_array(True, bool))
+
+
+def _written_in(mdp: MDP, is_goal: jax.Array, goal: Goal) -> MDP:
     tables = mdp.successors, mdp.rewards, mdp.terminates, mdp.start
-    return unchecked_replace(mdp, **at_once(tables_with_goals, is_goal, reward, *tables))
+    return unchecked_replace(mdp, **at_once(tables_with_goals, is_goal, goal, *tables))
 
 
 def with_own_tables(task: MDP) -> MDP:
@@ -319,7 +320,7 @@ def with_own_tables(task: MDP) -> MDP:
         return task
     mdp, goal = parted(task)
     is_goal = at_once(lambda n: jax.nn.one_hot(n - 1, mdp.num_states, dtype=bool), number)
-    return with_goals(mdp, is_goal, goal.reward)
+    return _written_in(mdp, is_goal, goal)
 
 
 def parted(task: MDP) -> tuple[MDP, Goal]:
@@ -329,7 +330,7 @@ def parted(task: MDP) -> tuple[MDP, Goal]:
 
 
 def _no_goal(real: DTypeLike, shape: tuple[int, ...] = ()) -> Goal:
-    return Goal(as_array(np.zeros(shape), np.int32), as_array(np.zeros(shape), real))
+    return Goal(*(as_array(np.zeros(shape), dtype) for dtype in (np.int32, real, bool)))
 
 
 def _improbable(values: np.ndarray) -> np.ndarray:

@@ -79,7 +79,7 @@ def _step(
     arrival = mdp.successors[outcome]
     leaves, enters = goal.is_at(state), goal.is_at(arrival)
     reward, terminated = outcome_with_goals(
-        leaves, enters, goal.reward, mdp.rewards[outcome], mdp.terminates[outcome]
+        leaves, enters, goal, mdp.rewards[outcome], mdp.terminates[outcome]
     )
     if mdp.reward_noise is not None:
         normal = 2**0.5 * jax.lax.erf_inv(2 * open_uniform(noise) - 1)

@@ -31,11 +31,14 @@ class Domain:
     Attributes:
         dynamics: the MDP without a goal. Its discount is the default for tasks.
         goals: [G] the states that serve as goals. With none, `dynamics` is the only task.
-        goal_reward: [] what the step into a goal pays, in place of its usual reward.
+        goal_reward: [] what the step into a goal pays, in place of its own reward; or None, the
+            default, with which that step keeps its reward.
         default_goal: the vector of goals of `task()`, or None for the last of `goals`.
         goal_sets: [T, n] the goals of each task that is drawn or swept, or None for one goal each.
         episodic: whether entering a goal ends the episode. If not, a goal changes no transition,
             and any action in it pays `goal_reward`. Static.
+        holes: [S] the states in which episodes end in failure, or None. What the step into one
+            costs in `dynamics` stands for all the steps to come, so `task` scales it to its γ.
         cells: [S, 2] each state's row and column on the map, or None.
         shape: the map's rows and columns, or None.
         labels: a tuple with a hashable value that names each state, or None. Static.
@@ -43,10 +46,11 @@ class Domain:
 
     dynamics: MDP
     goals: jax.Array
-    goal_reward: jax.Array
+    goal_reward: jax.Array | None
     default_goal: jax.Array | None
     goal_sets: jax.Array | None
     episodic: bool = dataclasses.field(metadata={"static": True})
+    holes: jax.Array | None
     cells: jax.Array | None
     shape: tuple[int, int] | None = dataclasses.field(metadata={"static": True})
     labels: Labels | None = dataclasses.field(metadata={"static": True})
@@ -56,18 +60,23 @@ class Domain:
         *,
         dynamics: MDP,
         goals: Any = (),
-        goal_reward: ArrayLike = 0.0,
+        goal_reward: ArrayLike | None = None,
         default_goal: Any = None,
         goal_sets: Any = None,
         episodic: bool = True,
+        holes: ArrayLike | None = None,
         cells: Any = None,
         shape: tuple[int, int] | None = None,
         labels: Sequence[Hashable] | None = None,
     ) -> None:
         if not isinstance(dynamics, MDP):
             raise ValueError(f"dynamics must be an MDP, not {type(dynamics).__name__}")
-        check_scalar("goal_reward", goal_reward)
-        check_range("goal_reward", goal_reward, dynamics.rewards.dtype)
+        if goal_reward is not None:
+            check_scalar("goal_reward", goal_reward)
+            check_range("goal_reward", goal_reward, dynamics.rewards.dtype)
+            goal_reward = as_array(goal_reward, dynamics.rewards.dtype)
+        if holes is not None:
+            check_shape("holes", holes, (dynamics.num_states,), "[S]")
         if default_goal is not None:
             default_goal = _goal_vector(default_goal, dynamics.num_states)
         if goal_sets is not None:
@@ -84,10 +93,11 @@ class Domain:
         vars(self).update(
             dynamics=with_own_tables(dynamics),
             goals=_goal_vector(goals, dynamics.num_states),
-            goal_reward=as_array(goal_reward, dynamics.rewards.dtype),
+            goal_reward=goal_reward,
             default_goal=default_goal,
             goal_sets=goal_sets,
             episodic=episodic,
+            holes=None if holes is None else as_array(holes, bool),
             cells=None if cells is None else as_array(cells, np.int32),
             shape=shape,
             labels=None if labels is None else checked_labels(labels, dynamics.num_states),
@@ -115,12 +125,18 @@ class Domain:
         if discount is not None:
             check_scalar("discount", discount, 0, 1)
             mdp = unchecked_replace(mdp, discount=as_array(discount, mdp.discount.dtype))
+            if self.holes is not None:
+                scale = fall_cost(mdp.discount) / fall_cost(self.dynamics.discount)
+                falls = self.holes[mdp.successors] & (mdp.rewards < 0)
+                mdp = unchecked_replace(mdp, rewards=mdp.rewards * jnp.where(falls, scale, 1))
         if not len(goals):
             return mdp
         is_goal = at_once(_mask, goals, self.num_states)
         if not self.episodic:
-            rewards = jnp.where(is_goal[:, None, None], self.goal_reward, mdp.rewards)
-            return unchecked_replace(mdp, rewards=rewards)
+            paid = mdp.rewards if self.goal_reward is None else self.goal_reward
+            return unchecked_replace(
+                mdp, rewards=jnp.where(is_goal[:, None, None], paid, mdp.rewards)
+            )
         # A goal stays beside the tables, so that a batch shares them. A known one is written in,
         # unless that would round uneven starts, and so change a run that draws from them.
         if len(goals) == 1 and (is_traced(goals, mdp.start) or not is_even(np.asarray(mdp.start))):
@@ -150,6 +166,15 @@ class Domain:
             raise ValueError(f"cell {row},{col} is outside the {rows} × {cols} map")
         held = f"holds {len(states)} states" if len(states) else "is a wall"
         raise ValueError(f"cell {row},{col} {held}")
+
+
+def fall_cost(discount: Any) -> Any:
+    """The cost of a fall into a hole, in steps: its own and all to come, up to a million.
+
+    That is more than walking for ever costs, so that no plan gains by it.
+    """
+    xp: Any = jnp if isinstance(discount, jax.Array) else np
+    return 1 + 1 / xp.maximum(1 - discount, 1e-6)
 
 
 def goal_states(world: Domain, goal: Any) -> jax.Array:

@@ -11,7 +11,7 @@ from scipy import ndimage
 from jaxopts.core.checks import check_count, check_scalar, unknown
 from jaxopts.core.mdp import MDP
 from jaxopts.core.pytrees import is_traced
-from jaxopts.domains.domain import Domain
+from jaxopts.domains.domain import Domain, fall_cost
 
 MAX_CELLS = 2048 * 2048
 STEP_REWARD = -1.0
@@ -139,6 +139,8 @@ def grid_domain(
         rewards = rewards + layout.bonuses[layout.free][successors]
     is_hole = np.isin(np.arange(len(cells)), holes)
     if len(holes):
+        falls = is_hole[successors] & (rewards < 0)
+        rewards = xp.where(falls, fall_cost(DISCOUNT) * rewards, rewards)
         rewards = xp.where(is_hole[:, None, None], 0, rewards)
     floor = np.flatnonzero(~is_hole | is_hole.all())
     first = starts if len(starts) else floor
@@ -156,6 +158,7 @@ def grid_domain(
         goals=goals if len(goals) else any_cell,
         goal_reward=goal_reward,
         default_goal=goals if len(goals) else None,
+        holes=is_hole if len(holes) else None,
         cells=cells,
         shape=(layout.free.shape[0], layout.free.shape[1]),
     )

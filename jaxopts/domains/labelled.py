@@ -4,7 +4,6 @@ import array
 import collections
 import dataclasses
 import sys
-import warnings
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxopts.core.checks import check_count, check_scalar, naming
-from jaxopts.core.mdp import MDP, warn_of_dead_ends
+from jaxopts.core.mdp import MDP
 from jaxopts.domains.domain import Domain
 from jaxopts.domains.graphs import graph_domain, networkx_edges
 from jaxopts.domains.grids import DISCOUNT, GOAL_REWARD, STEP_REWARD, check_size
@@ -31,7 +30,7 @@ def from_function(
     actions: Sequence[Any],
     *,
     goals: Iterable[Hashable] = (),
-    goal_reward: ArrayLike = 0.0,
+    goal_reward: ArrayLike | None = None,
     discount: ArrayLike = DISCOUNT,
     cell: Cell | None = None,
     max_states: int = 100_000,
@@ -39,7 +38,8 @@ def from_function(
     """The world of all states that a function leads to, which become its `labels`. Host only.
 
     States are numbered as a breadth-first search from the starts meets them. One that is entered
-    only by terminating is never passed to the function, and has no action.
+    only by terminating is never passed to the function, and has no action. One that
+    is entered without terminating and has no action is a dead end, as in `MDP`.
 
     Args:
         outcomes: `outcomes(state, action)` returns or yields tuples (probability, next state,
@@ -47,13 +47,14 @@ def from_function(
         starts: the first states, which are equally likely; or a mapping to their probabilities.
         actions: the values that `outcomes` gets as actions. Action a of the MDP is `actions[a]`.
         goals: the states that serve as goals. `task()` has all at once, and a sweep takes each.
-        goal_reward: what the step into a goal pays, in place of its usual reward.
+        goal_reward: what the step into a goal pays; by default, what `outcomes` says.
         discount: the tasks' default γ.
         cell: `cell(state)` gives the row and column in which to draw a state, or None for nowhere.
         max_states: the search refuses a world with more states, so an endless one is soon stopped.
     """
     check_count("max_states", max_states)
-    check_scalar("goal_reward", goal_reward)
+    if goal_reward is not None:
+        check_scalar("goal_reward", goal_reward)
     check_scalar("discount", discount, 0, 1)
     if isinstance(starts, set | frozenset):
         raise ValueError("starts must be a list, since a set would number the states at random")
@@ -72,12 +73,8 @@ def from_function(
     labels, column = Labels(search.states), np.asarray(successors)[:, None]
     tables = table.tables(len(labels), column, np.ones(column.shape))
     start = np.bincount(first_states, chances, len(labels))
-    with warnings.catch_warnings(action="ignore"):  # a dead end is named below, by its label
-        dynamics = MDP(**tables, start=start, discount=discount)
-    world = _marked(Domain(dynamics=dynamics, goal_reward=goal_reward), labels, goals, cell)
-    task = world.task() if len(world.goals) == 1 else dynamics
-    warn_of_dead_ends(task, lambda state: shown(labels[state]), stacklevel=3)
-    return world
+    dynamics = MDP(**tables, start=start, discount=discount)
+    return _marked(Domain(dynamics=dynamics, goal_reward=goal_reward), labels, goals, cell)
 
 
 def from_graph(

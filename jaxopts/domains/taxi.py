@@ -1,7 +1,6 @@
 """Dietterich's Taxi, with the noisy moves of *Learning in a Small World*."""
 
 import itertools
-import warnings
 from typing import Any
 
 import jax.numpy as jnp
@@ -10,7 +9,7 @@ from jax.typing import ArrayLike
 
 from jaxopts.core.checks import check_scalar
 from jaxopts.core.mdp import MDP
-from jaxopts.core.pytrees import is_traced
+from jaxopts.core.pytrees import as_array, is_traced, unchecked_replace
 from jaxopts.domains.domain import Domain
 from jaxopts.domains.grids import DISCOUNT, MOVES, STEP_REWARD
 
@@ -61,17 +60,16 @@ def taxi(
             successors[index, _DROP_OFF, 0] = delivered
     waiting = np.array([passenger != _ABOARD for _, passenger, _ in states] + [False])
     intended = np.broadcast_to([1.0, 0.0, 0.0], slips.shape)
-    with warnings.catch_warnings(action="ignore"):  # of a dead end, which is every task's goal
-        dynamics = MDP(
-            successors=successors,
-            probabilities=xp.asarray(success) * intended + (1 - xp.asarray(success)) * slips,
-            rewards=xp.broadcast_to(xp.asarray(step_reward, float), successors.shape),
-            available=available,
-            start=waiting / waiting.sum(),
-            discount=DISCOUNT,
-        )
+    dynamics = MDP(
+        successors=successors,
+        probabilities=xp.asarray(success) * intended + (1 - xp.asarray(success)) * slips,
+        rewards=xp.broadcast_to(xp.asarray(step_reward, float), successors.shape),
+        start=waiting / waiting.sum(),
+        discount=DISCOUNT,
+    )
     return Domain(
-        dynamics=dynamics,
+        # "Delivered" is every task's goal, so it needs no action, as a dead end would.
+        dynamics=unchecked_replace(dynamics, available=as_array(available, bool)),
         goals=[delivered],
         goal_reward=goal_reward,
         cells=[cell for cell, _, _ in states] + [(-1, -1)],

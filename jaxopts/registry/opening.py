@@ -14,6 +14,7 @@ from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet, behaviour
 from jaxopts.domains.domain import Domain, as_domain
 from jaxopts.domains.graphs import ParsedGraph
+from jaxopts.domains.map_formats import HOLE
 from jaxopts.domains.maps import parse_map
 from jaxopts.registry.calls import Call
 from jaxopts.registry.fingerprint import checksum
@@ -58,6 +59,7 @@ def pin_of(call: Call, world: Domain, base: Path) -> tuple[str, str]:
     # Release 0.1 read such maps as other worlds, so its results must not mix with these.
     mended = not np.isnan(parsed.rewards).all()
     mended |= (parsed.format, call.arguments["moves"]) == ("movingai", 8)
+    mended |= bool((parsed.kinds == HOLE).any()) and call.arguments["step_reward"] < 0
     arrays: list[Any] = [parsed.kinds, np.nan_to_num(parsed.rewards, nan=np.inf), *[[]] * mended]
     return checksum(arrays), parsed.text
 
