@@ -49,6 +49,27 @@ def test_a_table_may_be_a_wrappers_own_or_stand_alone():
         assert jo.solve(jo.MDP.from_gymnasium(source, 1.0)).values.tolist() == [4, 0]
 
 
+class Windy(gymnasium.wrappers.TimeLimit):
+    def step(self, action):
+        return super().step(0)
+
+
+@pytest.mark.parametrize(
+    ("kind", "arguments"),
+    [
+        (gymnasium.wrappers.TransformReward, [lambda reward: 10 * reward]),
+        (gymnasium.wrappers.TransformAction, [lambda action: 3 - action, None]),
+        (gymnasium.wrappers.FlattenObservation, []),
+        (Windy, [9]),
+    ],
+)
+def test_a_wrapper_that_the_table_does_not_show_is_refused(kind, arguments):
+    lake = gymnasium.wrappers.RecordEpisodeStatistics(gymnasium.make("FrozenLake-v1"))
+    assert jo.MDP.from_gymnasium(lake, 0.9).num_states == 16
+    with pytest.raises(ValueError, match=f"the wrapper {kind.__name__} has its own step"):
+        jo.MDP.from_gymnasium(gymnasium.wrappers.TimeLimit(kind(lake, *arguments), 9), 0.9)
+
+
 def test_an_environment_without_a_table_is_refused():
     with pytest.raises(ValueError, match="CartPoleEnv has no transition table"):
         jo.MDP.from_gymnasium(gymnasium.make("CartPole-v1"), discount=0.9)

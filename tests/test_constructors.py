@@ -17,7 +17,7 @@ from typer.testing import CliRunner
 import jaxopts as jo
 from jaxopts.cli import app
 from jaxopts.core.pytrees import shapes_of
-from jaxopts.domains import from_continuous, from_function, from_graph, grid_weights
+from jaxopts.domains import from_continuous, from_function, from_graph, grid_action, grid_weights
 from jaxopts.registry.names import DOMAINS
 
 KEY_AND_DOOR = """
@@ -64,7 +64,7 @@ def test_a_world_whose_labels_have_a_class_of_their_own_is_swept(tmp_path):
     np.testing.assert_allclose(per_step, [0, 100], atol=0.1, rtol=0.05)
 
 
-@pytest.mark.parametrize("name", ["mine:Worlds.maze", "a.b:C.d.e", "mine:maze"])
+@pytest.mark.parametrize("name", ["mine:Worlds.maze", "a.b:C.d.e", "mine:maze", "mine:Worlds.map"])
 def test_a_name_with_dots_is_no_file(name):
     assert not DOMAINS.is_file(name)
     assert all(map(DOMAINS.is_file, ["C:maze.txt", "run:2.dat", "maps/a:b.c"]))
@@ -131,6 +131,7 @@ PLACE = "state 'here', action 'wait': "
         (lambda: from_graph(nx.empty_graph(3)), "no edge"),
         (lambda: from_graph(nx.star_graph(5000)), "past the limit"),
         (lambda: line(high=[0]), "axis 0: low 0 must be below high 0"),
+        (lambda: line(high=[np.finfo(np.float32).max]), "axis 0: .* unbounded"),
         (lambda: line(resolution=1), "resolution must be a whole number from 2"),
         (lambda: line(resolution=10**9), "past the limit"),
         (lambda: line(starts=[(2,)]), r"starts: \(2.0,\) is not between low and high"),
@@ -209,6 +210,26 @@ def test_weights_interpolate_as_scipy_does():
     for states, weights in grid_weights(world, points), jax.jit(grid_weights)(world, points):
         found = (values[states] * np.asarray(weights)).sum(axis=-1)
         np.testing.assert_allclose(found, scipys(points.clip(low, high)), atol=1e-5)
+
+
+@pytest.mark.parametrize("real", [float, np.float32])
+def test_rounding_makes_no_edge_and_refuses_no_start(real):
+    def outcomes(point, _):
+        return [(1, (point[0] + real(0.2),), 0, False)]
+
+    mdp = line(outcomes, starts=[(0.7,)], high=[real(0.7)], resolution=8).dynamics
+    assert (mdp.probabilities > 0).sum() == 8 and mdp.start[7] == 1
+    assert mdp.successors[mdp.probabilities > 0].tolist() == [2, 3, 4, 5, 6, 7, 7, 7]
+
+
+def test_the_action_at_a_point_is_one_that_is_available_there():
+    world, q = line(), np.array([[-np.inf, 1, 2], [9, 5, -np.inf], [-np.inf, -np.inf, 3]])
+    for point, best in {0.0: 2, 0.25: 1, 0.5: 0, 1.0: 2}.items():
+        states, weights = grid_weights(world, [point])
+        assert (weights @ q[states]).argmax() == best
+    points = np.array([[0], [0.25], [0.5], [0.6], [0.9], [1]])
+    for choose in (grid_action, jax.jit(grid_action)):
+        assert choose(world, q, points).tolist() == [2, 1, 0, 0, 2, 2]
 
 
 def test_a_step_on_the_grid_has_the_mean_of_the_continuous_one():

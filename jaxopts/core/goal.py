@@ -11,13 +11,13 @@ class Goal(NamedTuple):
 
     Attributes:
         number: [] 1 + the goal's state. It is 0 if there is none, or the tables show it already.
-        reward: [] what the step into it pays, if `sets_reward`.
-        sets_reward: [] whether `reward` takes the place of that step's own reward.
+        reward: [] what the step into it pays.
+        replaces: [] whether that is in place of the step's own reward, or on top of it.
     """
 
     number: jax.Array
     reward: jax.Array
-    sets_reward: jax.Array
+    replaces: jax.Array
 
     def is_at(self, states: jax.Array) -> jax.Array:
         """Whether each of some states is the goal."""
@@ -28,7 +28,7 @@ def outcome_with_goals(
     leaves: jax.Array, enters: jax.Array, goal: Goal, reward: jax.Array, ends: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """A step's reward and whether it ends the episode, given whether it leaves or enters a goal."""
-    reward = jnp.where(enters & goal.sets_reward, goal.reward, reward)
+    reward = jnp.where(enters, goal.reward + jnp.where(goal.replaces, 0, reward), reward)
     return jnp.where(leaves, 0, reward), ends | enters | leaves
 
 

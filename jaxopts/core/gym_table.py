@@ -7,6 +7,19 @@ import numpy as np
 
 from jaxopts.core.checks import refuse_where
 
+_HARMLESS = {
+    "Autoreset",
+    "HumanRendering",
+    "OrderEnforcing",
+    "PassiveEnvChecker",
+    "RecordEpisodeStatistics",
+    "RecordVideo",
+    "RenderCollection",
+    "TimeLimit",
+    "Wrapper",
+}
+"""Gymnasium's classes whose `step` and `reset` pass on states, actions and rewards as they are."""
+
 
 def outcomes_from_gymnasium(env: Any) -> dict[str, Any]:
     """The arguments of `MDP` for a table P[state][action] of (chance, successor, reward, end)."""
@@ -24,6 +37,10 @@ def outcomes_from_gymnasium(env: Any) -> dict[str, Any]:
             f"{type(layers[-1]).__name__} has no transition table P; environments that have one "
             "include FrozenLake, CliffWalking and Taxi"
         )
+    owner = max((n for n, each in enumerate(layers) if getattr(each, "P", 0) is given), default=0)
+    for wrapper in layers[:owner]:
+        if wrapper is not layers[owner]:
+            _check_harmless(wrapper)
     if outermost("fickle_passenger") and given is getattr(layers[-1], "P", None):
         raise ValueError("Taxi's table P leaves out its fickle passenger, so it would be wrong")
     try:
@@ -59,6 +76,19 @@ def outcomes_from_gymnasium(env: Any) -> dict[str, Any]:
         "available": available,
         "start": start,
     }
+
+
+def _check_harmless(wrapper: Any) -> None:
+    """Refuses a wrapper that may make its environment differ from the table inside it."""
+    has_own_starts = "initial_state_distrib" in vars(wrapper)
+    for name in ("step",) if has_own_starts else ("step", "reset"):
+        author = next((kind for kind in type(wrapper).__mro__ if name in vars(kind)), None)
+        if author and not (author.__module__.startswith("gym") and author.__name__ in _HARMLESS):
+            raise ValueError(
+                f"the wrapper {type(wrapper).__name__} has its own {name}, which the table P "
+                "inside it doesn't show; give the wrapper a P of its own, or give env.unwrapped "
+                "to leave it out"
+            )
 
 
 def _items(table: Any) -> Any:

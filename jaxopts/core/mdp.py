@@ -287,25 +287,13 @@ def _fields_to_pad(task: MDP) -> dict[str, Any]:
     return vars(task) | {"start": xp.where(elsewhere.any(), mdp.start, task.start)}
 
 
-def with_goal(mdp: MDP, state: jax.Array, reward: jax.Array | None) -> MDP:
-    """The task of one goal, which keeps the tables of an MDP that has none beside them.
-
-    Without a `reward`, the step into the goal keeps its own.
-    """
-    return unchecked_replace(mdp, _goal=_paying(mdp, reward)._replace(number=state + 1))
+def with_goal(mdp: MDP, goal: Goal) -> MDP:
+    """The task of one goal, which keeps the tables of an MDP that has none beside them."""
+    return unchecked_replace(mdp, _goal=goal)
 
 
-def with_goals(mdp: MDP, is_goal: jax.Array, reward: jax.Array | None) -> MDP:
-    """The task of the goals in a mask [S], which has them written into tables of its own."""
-    return _written_in(mdp, is_goal, _paying(mdp, reward))
-
-
-def _paying(mdp: MDP, reward: jax.Array | None) -> Goal:
-    goal = _no_goal(mdp.discount.dtype)
-    return goal if reward is None else Goal(goal.number, reward, as_array(True, bool))
-
-
-def _written_in(mdp: MDP, is_goal: jax.Array, goal: Goal) -> MDP:
+def with_goals(mdp: MDP, is_goal: jax.Array, goal: Goal) -> MDP:
+    """The task of the goals in a mask [S], which pay as `goal` does, with tables of its own."""
     tables = mdp.successors, mdp.rewards, mdp.terminates, mdp.start
     return unchecked_replace(mdp, **at_once(tables_with_goals, is_goal, goal, *tables))
 
@@ -320,7 +308,7 @@ def with_own_tables(task: MDP) -> MDP:
         return task
     mdp, goal = parted(task)
     is_goal = at_once(lambda n: jax.nn.one_hot(n - 1, mdp.num_states, dtype=bool), number)
-    return _written_in(mdp, is_goal, goal)
+    return with_goals(mdp, is_goal, goal)
 
 
 def parted(task: MDP) -> tuple[MDP, Goal]:

@@ -1,7 +1,7 @@
 """Families of tasks: the built-in worlds, and readers and constructors for your own."""
 
 from jaxopts.domains.arrays import read_npz
-from jaxopts.domains.continuous import from_continuous, grid_weights
+from jaxopts.domains.continuous import from_continuous, grid_action, grid_weights
 from jaxopts.domains.grids import four_rooms, open_grid
 from jaxopts.domains.hanoi import hanoi
 from jaxopts.domains.labelled import from_function, from_graph
@@ -16,6 +16,7 @@ __all__ = [
     "from_continuous",
     "from_function",
     "from_graph",
+    "grid_action",
     "grid_weights",
     "hanoi",
     "lifelong_rooms",

@@ -12,13 +12,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxopts.core.checks import check_count, check_number, check_scalar, naming
+from jaxopts.core.checks import check_count, check_number, check_scalar, check_shape, naming
 from jaxopts.core.mdp import MDP
 from jaxopts.core.pytrees import as_array, as_given, is_traced
 from jaxopts.domains.domain import Domain
 from jaxopts.domains.grids import DISCOUNT, MAX_CELLS
 from jaxopts.domains.labels import Labels, shown, start_chances
 from jaxopts.domains.outcomes import Outcomes, OutcomeTable
+
+_UNBOUNDED = 1e18
+"""A bound this large is some type's largest number, which Gymnasium writes for no bound."""
 
 
 class GridPoints(Labels):
@@ -29,14 +32,27 @@ class GridPoints(Labels):
         """[D] the points along each axis."""
         return np.array([len(set(axis)) for axis in zip(*self, strict=True)])
 
+    def places(self, points: Any) -> Any:
+        """[…, D] where points […, D] lie, in steps of the grid from its first point.
+
+        A place that only float32's rounding parts from a whole number is that number.
+        """
+        xp: Any = jnp if is_traced(points) else np
+        low, high = np.array(self[0]), np.array(self[-1])
+        spacing = (high - low) / (self.counts - 1)
+        rounding = np.minimum(2**-22 * np.maximum(abs(low), abs(high)) / spacing, 1e-3)
+        with jax.numpy_rank_promotion("allow"):
+            places = (points - low) / (high - low) * (self.counts - 1)
+            return xp.where(abs(places - places.round()) <= rounding, places.round(), places)
+
     def around(self, points: Any) -> tuple[Any, Any]:
         """The states […, 2^D] at the corners of the box around each point […, D], and weights."""
         xp: Any = jnp if is_traced(points) else np
-        low, high, last = np.array(self[0]), np.array(self[-1]), self.counts - 1
+        last = self.counts - 1
         corners = np.array([*itertools.product((0, 1), repeat=len(last))], np.int32)
         strides = (len(self) // np.cumprod(self.counts)).astype(np.int32)
         with jax.numpy_rank_promotion("allow"):
-            place = xp.clip((points - low) / (high - low) * last, 0, last)[..., None, :]
+            place = xp.clip(self.places(points), 0, last)[..., None, :]
             below = xp.minimum(xp.floor(place), last - 1)
             weights = xp.where(corners, place - below, 1 - (place - below)).prod(axis=-1)
             return ((below.astype(np.int32) + corners) * strides).sum(-1, dtype=np.int32), weights
@@ -72,13 +88,13 @@ def from_continuous(
     table, axes = OutcomeTable(outcomes, actions), _axes(low, high, resolution)
     states, corners = math.prod(map(len, axes)), 2 ** len(axes)
     table.check_room(states, corners)
+    grid, arrivals = GridPoints(itertools.product(*axes)), array.array("d")
     firsts, chances = start_chances(starts)
     with naming("starts"):
         first_points = np.array([_point(point, len(axes)) for point in firsts])
-        for point in first_points:
-            if not ((low <= point) & (point <= high)).all():
+        for point, place in zip(first_points, grid.places(first_points), strict=True):
+            if ((place < 0) | (place > grid.counts - 1)).any():
                 raise ValueError(f"{tuple(point.tolist())} is not between low and high")
-    grid, arrivals = GridPoints(itertools.product(*axes)), array.array("d")
     for state, label in enumerate(grid):
         table.add(state, label, lambda point, _: arrivals.extend(_point(point, len(axes))))
         table.check_room(states, corners)
@@ -100,7 +116,8 @@ def grid_weights(world: Domain, point: ArrayLike) -> tuple[jax.Array, jax.Array]
     """The states around a point of a continuous world, and their weights, which sum to 1.
 
     The value at the point is then `weights @ values[states]`. A point outside the grid counts as
-    the nearest one on its edge.
+    the nearest one on its edge. No weight is 0, since 0 × −inf is NaN: where the point lies on a
+    side of its box, the nearest corner stands in for those that have no weight, and shares its own.
 
     Args:
         world: a domain from `from_continuous`, such as `mountain_car()`.
@@ -117,7 +134,31 @@ def grid_weights(world: Domain, point: ArrayLike) -> tuple[jax.Array, jax.Array]
         raise ValueError(f"point must have the shape […, {len(grid[0])}], not {[*points.shape]}")
     check_number("point", points)
     states, weights = grid.around(points)
-    return as_array(states), as_array(weights)
+    xp: Any = jnp if is_traced(points) else np
+    nearest = xp.take_along_axis(states, weights.argmax(axis=-1, keepdims=True), axis=-1)
+    states = xp.where(weights > 0, states, nearest)
+    shares = weights.max(axis=-1, keepdims=True) / (states == nearest).sum(axis=-1, keepdims=True)
+    return as_array(states), as_array(xp.where(states == nearest, shares, weights))
+
+
+def grid_action(world: Domain, q: ArrayLike, point: ArrayLike) -> jax.Array:
+    """The best choice at a point of a continuous world, by the interpolation of `q`.
+
+    It is among the choices that all states around the point offer. If they have none in common, it
+    is the best choice of the nearest of them that has any.
+
+    Args:
+        world: a domain from `from_continuous`.
+        q: [S, M] the value of each choice, or −inf where it is unavailable, as in `Plan.q`.
+        point: [D] the coordinates, or […, D] for many points. They may be traced.
+    """
+    states, weights = grid_weights(world, point)
+    check_shape("q", q, (world.num_states, *np.shape(q)[-1:]), "[S, M]")
+    rows = jnp.asarray(q)[states]
+    mean = (weights[..., None] * rows).sum(axis=-2)
+    nearest = jnp.where(jnp.isfinite(rows).any(axis=-1), weights, 0).argmax(axis=-1, keepdims=True)
+    nearests_best = jnp.take_along_axis(rows.argmax(axis=-1), nearest, axis=-1)[..., 0]
+    return jnp.where(jnp.isfinite(mean).any(axis=-1), mean.argmax(axis=-1), nearests_best)
 
 
 def _axes(low: Any, high: Any, resolution: Any) -> list[list[float]]:
@@ -137,6 +178,11 @@ def _axes(low: Any, high: Any, resolution: Any) -> list[list[float]]:
     for axis, (first, last) in enumerate(zip(low, high, strict=True)):
         if first >= last:
             raise ValueError(f"axis {axis}: low {first:g} must be below high {last:g}")
+        if max(-float(first), float(last)) >= _UNBOUNDED:
+            raise ValueError(
+                f"axis {axis}: low {first:g} and high {last:g} leave it unbounded; give the range "
+                "in which the state really stays"
+            )
     ends = np.asarray([low, high], float)
     return [np.linspace(*each).tolist() for each in zip(*ends, counts, strict=True)]
 

@@ -10,6 +10,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxopts.core.checks import check_number, check_range, check_scalar, check_shape, check_switch
+from jaxopts.core.goal import Goal
 from jaxopts.core.mdp import MDP, parted, with_goal, with_goals, with_own_tables
 from jaxopts.core.pytrees import (
     as_array,
@@ -33,6 +34,7 @@ class Domain:
         goals: [G] the states that serve as goals. With none, `dynamics` is the only task.
         goal_reward: [] what the step into a goal pays, in place of its own reward; or None, the
             default, with which that step keeps its reward.
+        goal_bonus: [] what is added to the reward of the step into a goal, or None.
         default_goal: the vector of goals of `task()`, or None for the last of `goals`.
         goal_sets: [T, n] the goals of each task that is drawn or swept, or None for one goal each.
         episodic: whether entering a goal ends the episode. If not, a goal changes no transition,
@@ -47,6 +49,7 @@ class Domain:
     dynamics: MDP
     goals: jax.Array
     goal_reward: jax.Array | None
+    goal_bonus: jax.Array | None
     default_goal: jax.Array | None
     goal_sets: jax.Array | None
     episodic: bool = dataclasses.field(metadata={"static": True})
@@ -61,6 +64,7 @@ class Domain:
         dynamics: MDP,
         goals: Any = (),
         goal_reward: ArrayLike | None = None,
+        goal_bonus: ArrayLike | None = None,
         default_goal: Any = None,
         goal_sets: Any = None,
         episodic: bool = True,
@@ -71,10 +75,8 @@ class Domain:
     ) -> None:
         if not isinstance(dynamics, MDP):
             raise ValueError(f"dynamics must be an MDP, not {type(dynamics).__name__}")
-        if goal_reward is not None:
-            check_scalar("goal_reward", goal_reward)
-            check_range("goal_reward", goal_reward, dynamics.rewards.dtype)
-            goal_reward = as_array(goal_reward, dynamics.rewards.dtype)
+        if goal_reward is not None and goal_bonus is not None:
+            raise ValueError("give goal_reward or goal_bonus, not both")
         if holes is not None:
             check_shape("holes", holes, (dynamics.num_states,), "[S]")
         if default_goal is not None:
@@ -93,7 +95,8 @@ class Domain:
         vars(self).update(
             dynamics=with_own_tables(dynamics),
             goals=_goal_vector(goals, dynamics.num_states),
-            goal_reward=goal_reward,
+            goal_reward=_reward("goal_reward", goal_reward, dynamics),
+            goal_bonus=_reward("goal_bonus", goal_bonus, dynamics),
             default_goal=default_goal,
             goal_sets=goal_sets,
             episodic=episodic,
@@ -132,16 +135,18 @@ class Domain:
         if not len(goals):
             return mdp
         is_goal = at_once(_mask, goals, self.num_states)
+        paying, replaces = parted(mdp)[1], self.goal_reward is not None
+        if (reward := self.goal_reward if replaces else self.goal_bonus) is not None:
+            paying = Goal(paying.number, reward, as_array(replaces, bool))
         if not self.episodic:
-            paid = mdp.rewards if self.goal_reward is None else self.goal_reward
-            return unchecked_replace(
-                mdp, rewards=jnp.where(is_goal[:, None, None], paid, mdp.rewards)
-            )
+            paid = paying.reward if replaces else paying.reward + mdp.rewards
+            rewards = jnp.where(is_goal[:, None, None], paid, mdp.rewards)
+            return unchecked_replace(mdp, rewards=rewards)
         # A goal stays beside the tables, so that a batch shares them. A known one is written in,
         # unless that would round uneven starts, and so change a run that draws from them.
         if len(goals) == 1 and (is_traced(goals, mdp.start) or not is_even(np.asarray(mdp.start))):
-            return with_goal(mdp, goals[0], self.goal_reward)
-        return with_goals(mdp, is_goal, self.goal_reward)
+            return with_goal(mdp, paying._replace(number=goals[0] + 1))
+        return with_goals(mdp, is_goal, paying)
 
     def sample_task(self, key: jax.Array, discount: ArrayLike | None = None) -> MDP:
         """The task of a row drawn uniformly from `goal_sets`, or else of one of `goals`."""
@@ -227,6 +232,14 @@ def dynamics_of(world: Domain | MDP) -> MDP:
     if not isinstance(world, Domain | MDP):
         raise ValueError(f"world must be a Domain or an MDP, not {type(world).__name__}")
     return world.dynamics if isinstance(world, Domain) else world
+
+
+def _reward(name: str, value: ArrayLike | None, dynamics: MDP) -> jax.Array | None:
+    if value is None:
+        return None
+    check_scalar(name, value)
+    check_range(name, value, dynamics.rewards.dtype)
+    return as_array(value, dynamics.rewards.dtype)
 
 
 def _goal_vector(goals: Any, states: int) -> jax.Array:

@@ -19,14 +19,12 @@ from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet, no_options
 from jaxopts.discovery.traits import traits
 from jaxopts.domains.domain import Domain, as_domain, dynamics_of
-from jaxopts.domains.graphs import SUFFIXES
 from jaxopts.domains.gym import gym_domain
 from jaxopts.records.counts import FinalQ
 
 Function = Callable[..., Any]
 
 NONE, GYM = "none", "gym:"
-_FILE_SUFFIXES = (".txt", ".map", ".csv", ".tsv", ".npz", ".mat", *SUFFIXES)
 
 
 class Registry(dict[str, Function]):
@@ -61,10 +59,10 @@ class _Domains(Registry):
 
     def is_file(self, source: str) -> bool:
         """Whether a source looks like a path, and not like a name."""
-        if source.lower().startswith(GYM) or re.fullmatch(r"[\w.]+:\w+", source.strip()):
+        if source.lower().startswith(GYM):
             return False
-        if re.fullmatch(r"[\w.]+:[^\W\d][\w.]*", source.strip()):  # module:Class.attribute
-            return Path(source.strip()).suffix.lower() in _FILE_SUFFIXES
+        if re.fullmatch(r"[\w.]+:(\w+|[^\W\d][\w.]*)", source.strip()):
+            return bool(re.fullmatch(r"[A-Z]:\w+\.\w+", source.strip()))  # on a drive of Windows
         return bool(Path(source).suffix) or len(Path(source).parts) > 1
 
     def spelt(self, name: str, place: str = "") -> str:

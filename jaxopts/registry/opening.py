@@ -69,4 +69,6 @@ def world_checksum(world: Domain) -> str:
     arrays = [getattr(world.dynamics, name) for name in (*_MDP_FIELDS, "reward_noise")]
     if len(world.goals) or world.goal_sets is not None or world.goal_reward:
         arrays += [world.goals, world.goal_reward, world.goal_sets, world.episodic]
+    if world.goal_bonus is not None or world.holes is not None:
+        arrays += [[], world.goal_bonus, world.holes]
     return checksum(array for array in arrays if array is not None)
