@@ -1,7 +1,6 @@
 """Routing, spectra, random walks and betweenness at scale."""
 
 import itertools
-import sys
 
 import jax
 import jax.numpy as jnp
@@ -96,9 +95,14 @@ def test_betweenness_from_sampled_sources_is_near_the_exact_one():
     assert sampled.sum() == pytest.approx(exact.sum(), rel=0.02)
 
 
-def test_sampled_subgoals_come_with_a_warning_and_exact_ones_on_request(monkeypatch):
-    monkeypatch.setattr(sys.modules[jo.discovery.betweenness.__module__], "EXACT_STATES", 10)
-    with pytest.warns(UserWarning, match="false maxima"):
+def test_the_only_subgoal_of_a_grid_of_over_ten_thousand_states_is_its_centre():
+    options = jo.discovery.betweenness(KEY, jo.domains.open_grid(101, 101))
+    assert options.termination.argmax(axis=1).tolist() == [50 * 101 + 50]
+
+
+def test_betweenness_past_its_limit_is_refused_unless_insisted_on(monkeypatch):
+    monkeypatch.setattr("jaxopts.graph.betweenness.MAX_VISITS", 10)
+    with pytest.raises(ValueError, match="25 states × 80 edges are past the limit"):
         jo.discovery.betweenness(KEY, jo.domains.open_grid(5, 5))
     options = jo.discovery.betweenness(KEY, jo.domains.open_grid(5, 5), exact=True)
     assert options.termination.argmax(axis=1).tolist() == [12]

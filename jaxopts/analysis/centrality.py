@@ -13,8 +13,8 @@ from jaxopts.graph.distances import adjacency
 def betweenness_centrality(world: Domain | MDP, sources: int | None = None) -> np.ndarray:
     """[S] each state's share of the shortest paths between all ordered pairs of other states.
 
-    Host only. It is exact up to 10,000 states, and past that is estimated from 512 sources;
-    `sources` sets that number, and S makes it exact.
+    Host only. It is exact, or with fewer than S `sources` is estimated from a sample of that many.
+    Without `sources`, states × edges may be at most 5 × 10¹⁰.
     """
     mdp = graph_of(world)
     require_concrete("betweenness_centrality", mdp)

@@ -1,7 +1,5 @@
 """Options to bottleneck states (Şimşek and Barto 2008)."""
 
-import warnings
-
 import jax
 import numpy as np
 
@@ -12,10 +10,8 @@ from jaxopts.core.pytrees import require_concrete
 from jaxopts.discovery.path_options import check_rule, paths_to
 from jaxopts.discovery.traits import traits
 from jaxopts.domains.domain import Domain, graph_of
-from jaxopts.graph.betweenness import EXACT_STATES, centrality, local_maxima
+from jaxopts.graph.betweenness import centrality, local_maxima
 from jaxopts.graph.distances import adjacency
-
-_MOST_SAMPLED = 100
 
 
 @traits(one_set_per="sweep")
@@ -25,8 +21,8 @@ def betweenness(
     """A path option to each local maximum of betweenness, from wherever it can be reached.
 
     It runs on the host, so `world` can't be traced. It ignores `key`, and `rule` is as in
-    `small_world`. Past 10,000 states, unless `exact`, the betweenness is estimated from sampled
-    sources. Their noise adds false maxima, so it warns, and keeps only the highest 100.
+    `small_world`. The betweenness is exact, and takes time in proportion to states × edges. Past
+    5 × 10¹⁰ of those, which is some minutes, it refuses unless you insist with `exact`.
     """
     mdp = graph_of(world)
     check_rule(rule)
@@ -38,12 +34,4 @@ def bottlenecks(name: str, mdp: MDP, exact: bool = False) -> np.ndarray:
     """The subgoals of the method `name`, in the order of the states."""
     require_concrete(name, mdp)
     graph = adjacency(mdp)
-    scores = centrality(graph, mdp.num_states if exact else None)
-    maxima = local_maxima(graph, scores)
-    if exact or mdp.num_states <= EXACT_STATES:
-        return maxima
-    warnings.warn(
-        f"past {EXACT_STATES:,} states betweenness is sampled, so some subgoals are false maxima",
-        stacklevel=3,
-    )
-    return np.sort(maxima[np.argsort(-scores[maxima], stable=True)[:_MOST_SAMPLED]])
+    return local_maxima(graph, centrality(graph, mdp.num_states if exact else None))
