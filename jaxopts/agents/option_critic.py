@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.typing import ArrayLike
 
 from jaxopts.agents.agent import Experience, Setting
 from jaxopts.agents.rates import Rates, rate_at
@@ -17,6 +18,7 @@ from jaxopts.core.options import OptionSet
 from jaxopts.core.pytrees import checked_pytree, selected
 
 MAX_COUNT = 1024
+_SCALE_FREE_TEMPERATURE = 0.5
 
 
 @jax.tree_util.register_dataclass
@@ -76,7 +78,9 @@ class OptionCritic(Rates):
         alpha: the critic's learning rate, as in `MacroQ`.
         epsilon: the probability that a new option is a uniformly random one; likewise.
         count: Ω, the number of options. Static.
-        temperature: that of the options' softmax policies.
+        temperature: that of the options' softmax policies, with which the gradients are the
+            paper's, and grow with the rewards. With None it is ½, and each advantage is divided by
+            the largest among its alternatives, so that the rewards' scale doesn't matter.
         margin: ξ, by which an option may fall short of the best before it learns to end.
         policy_optimiser: an optax optimiser, or a learning rate for plain gradient steps. Each
             pair of a state and an option has its own optimiser state, which a visit advances.
@@ -85,7 +89,7 @@ class OptionCritic(Rates):
 
     alpha: Any = 0.5
     count: int = dataclasses.field(default=4, metadata={"static": True})
-    temperature: Any = 1.0
+    temperature: Any = None
     margin: Any = 0.0
     policy_optimiser: Any = 0.25
     termination_optimiser: Any = 0.25
@@ -93,7 +97,8 @@ class OptionCritic(Rates):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_count("count", self.count, 1, MAX_COUNT)
-        check_positive("temperature", self.temperature)
+        if self.temperature is not None:
+            check_positive("temperature", self.temperature)
         check_number("margin", self.margin)
         for name in ("policy_optimiser", "termination_optimiser"):
             if isinstance(given := getattr(self, name), optax.GradientTransformation):
@@ -129,7 +134,7 @@ class OptionCritic(Rates):
             option_values=zeros,
             action_values=values,
             _optimiser_states=(policy(logits), termination(zeros)),
-            _temperature=jnp.asarray(self.temperature, values.dtype),
+            _temperature=jnp.asarray(self._temperature, values.dtype),
         )
 
     def choose(
@@ -164,8 +169,12 @@ class OptionCritic(Rates):
 
         # Optimisers descend: the losses are −log π(a | s) [Q_U − Q_Ω], and β(s′) [Q_Ω − V_Ω + ξ].
         advantage = jnp.where(taken, q_u, 0).sum() - q_omega
-        policy_slope = (policy - taken.astype(policy.dtype)) * advantage / self.temperature
-        termination_slope = beta * (1 - beta) * (going_on - best + self.margin)
+        lead = going_on - best + self.margin
+        if self.temperature is None:
+            advantage = _relative(advantage, jnp.where(q_u > -jnp.inf, q_u - q_omega, 0))
+            lead = _relative(lead, memory.option_values[experience.next_state] - best + self.margin)
+        policy_slope = (policy - taken.astype(policy.dtype)) * advantage / self._temperature
+        termination_slope = beta * (1 - beta) * lead
         (for_policy, for_termination), states = self._optimisers, memory._optimiser_states
         logits, first = _descend(for_policy, here, acted, policy_slope, memory.logits, states[0])
         onward = acted & ~experience.terminated
@@ -182,6 +191,10 @@ class OptionCritic(Rates):
         )
 
     @property
+    def _temperature(self) -> ArrayLike:
+        return _SCALE_FREE_TEMPERATURE if self.temperature is None else self.temperature
+
+    @property
     def _optimisers(self) -> list[optax.GradientTransformation]:
         given = self.policy_optimiser, self.termination_optimiser
         return [x if isinstance(x, optax.GradientTransformation) else optax.sgd(x) for x in given]
@@ -192,7 +205,7 @@ class OptionCritic(Rates):
         """An option's policy [A] in a state, and its β."""
         tables = memory.logits, memory.action_values, memory.termination_logits
         logits, values, ending = _at((state, option), tables)
-        return _softmax(logits / self.temperature, values), jax.nn.sigmoid(ending)
+        return _softmax(logits / self._temperature, values), jax.nn.sigmoid(ending)
 
 
 _Pair = tuple[jax.Array, jax.Array]
@@ -201,6 +214,12 @@ _Pair = tuple[jax.Array, jax.Array]
 def _softmax(logits: jax.Array, values: jax.Array) -> jax.Array:
     """Over the available actions, and 0 where there is none."""
     return jax.nn.softmax(logits, where=values > -jnp.inf)
+
+
+def _relative(advantage: jax.Array, alternatives: jax.Array) -> jax.Array:
+    """An advantage as a share, from −1 to 1, of the largest in size among some."""
+    largest = abs(alternatives).max()
+    return advantage / jnp.where(largest > 0, largest, 1)
 
 
 def _check_optimiser(name: str, optimiser: optax.GradientTransformation) -> None:
