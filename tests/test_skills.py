@@ -1,6 +1,7 @@
 """The newer discovery methods, against an independent NumPy implementation's values."""
 
 import dataclasses
+import itertools
 
 import chex
 import jax
@@ -59,6 +60,51 @@ def test_a_state_keeps_its_actions_if_none_moves_and_an_ending_counts_as_a_move(
     assert discovery.moving(KEY, self_loops([0, 1])).primitives.all()
     ending = self_loops([0, 1], terminates=[[[False], [True]]])
     assert discovery.moving(KEY, ending).primitives.tolist() == [[False, True]]
+
+
+def chain_that_pays_at_its_end(reward=1.0):
+    successors = np.array([[[max(s - 1, 0)], [min(s + 1, 4)]] for s in range(5)])
+    rewards = reward * ((successors == 4) & (np.arange(5) == 4)[:, None, None])
+    ones = np.ones(successors.shape)
+    return jo.MDP(successors=successors, probabilities=ones, rewards=rewards, discount=0.9)
+
+
+@pytest.mark.parametrize("method", [discovery.moving, discovery.repeat, discovery.doors])
+def test_pruning_keeps_a_stay_that_pays(method):
+    chain = chain_that_pays_at_its_end()
+    options = method(KEY, chain)
+    assert jo.solve(chain, options).values[0] == pytest.approx(0.9**4 / 0.1, rel=1e-4)
+    assert np.argwhere(~np.asarray(options.primitives)).tolist() == [[0, 0]]
+
+
+def test_pruning_lowers_no_value_of_any_task_at_any_discount():
+    def values(task, offered):
+        going = np.asarray(task.probabilities) * ~np.asarray(task.terminates)
+        reward, v = (np.asarray(task.probabilities) * task.rewards).sum(axis=2), np.zeros(6)
+        for _ in range(300):
+            q = reward + task.discount * (going * v[task.successors]).sum(axis=2)
+            v = np.where(offered, q, -np.inf).max(axis=1)
+        return v
+
+    rng, dropped = np.random.default_rng(0), 0
+    for number in range(24):
+        grid = jo.domains.open_grid(
+            2, 3, success=[1, 0.7, 0.7][number % 3], slip=["others", "sideways"][number % 2]
+        )
+        on_entry = rng.choice([-1, -1, -1, -9, 2], 6)[np.asarray(grid.dynamics.successors)]
+        world = dataclasses.replace(
+            grid,
+            dynamics=dataclasses.replace(grid.dynamics, rewards=on_entry),
+            goal_bonus=None,
+            goal_reward=rng.choice([-30, 5]),
+            episodic=number < 20,
+        )
+        offered = np.broadcast_to(discovery.moving(KEY, world).primitives, (6, 4))
+        dropped += (~offered).sum()
+        for goal, discount in itertools.product(range(6), (0.3, 0.9)):
+            task = jax.device_get(world.task(goal, discount))
+            np.testing.assert_allclose(values(task, offered), values(task, True), atol=1e-5)
+    assert dropped > 10
 
 
 def test_a_repeat_lasts_a_geometric_time_that_the_wall_cuts_short():
@@ -125,13 +171,23 @@ def test_diffusion_options_lead_to_the_corners_and_at_a_small_scale_to_the_doors
     assert targets(discovery.diffusion(KEY, ROOMS, t=13)) == CORNERS - {(8, 11)}
 
 
-@pytest.mark.parametrize(("bonus", "crosses"), [(1, False), (100, True)])
+@pytest.mark.parametrize(("bonus", "crosses"), [(None, False), (1, False), (100, True)])
 def test_a_subtask_avoids_the_field_unless_its_bonus_outweighs_it(bonus, crosses):
     world = skills_maps.drawn(skills_maps.TWO_ROOMS)
     (found,) = journeys(world, discovery.reward_respecting(KEY, world.task(discount=0.99), bonus))
     assert found[world.state_at(3, 1)] == (world.state_at(3, 7), 6 if crosses else 12)
     assert len(found) == world.num_states - 1
     assert found[world.state_at(6, 11)][0] == world.state_at(*((3, 7) if crosses else (6, 10)))
+
+
+@pytest.mark.parametrize(
+    ("step_reward", "goal_reward"), [(-1, 51), (-1000, 0), (-1e-3, 1), (0, 1e-6), (2, 1)]
+)
+def test_the_default_bonus_pays_for_the_way_to_each_door(step_reward, goal_reward):
+    world = jo.domains.four_rooms(success=1, step_reward=step_reward, goal_reward=goal_reward)
+    found = journeys(world, discovery.reward_respecting(KEY, world))
+    ends = [{CELLS[end] for s, (end, _) in each.items() if CELLS[s] not in DOORS} for each in found]
+    assert ends == [{door} for door in sorted(DOORS)]
 
 
 @pytest.mark.parametrize(

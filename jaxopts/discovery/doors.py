@@ -33,7 +33,7 @@ def doors(key: jax.Array, world: Domain | MDP, *, prune: bool = True) -> OptionS
     mdp = graph_of(world)
     regions, exits = floor_plan("doors", world)
     check_table_size(len(exits), mdp)
-    primitives, steps = offered(mdp, prune), _DISCOUNT * step_chain(mdp)
+    primitives, steps = offered(world, prune), _DISCOUNT * step_chain(mdp)
     ways = crossings(steps, regions)
     columns = dict(zip(map(tuple, ways.pairs.tolist()), ways.columns, strict=True))
     policy = np.zeros((len(exits), mdp.num_states), policy_dtype(mdp))

@@ -30,4 +30,4 @@ def repeat(
     require_concrete("repeat", mdp, beta)
     going = leads_somewhere(mdp).T
     termination = np.where(going, float(beta), 1)
-    return option_rows(mdp, going, np.indices(going.shape)[0], termination, offered(mdp, prune))
+    return option_rows(mdp, going, np.indices(going.shape)[0], termination, offered(world, prune))

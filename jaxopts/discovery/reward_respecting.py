@@ -13,12 +13,14 @@ from jaxopts.discovery.doors import floor_plan
 from jaxopts.discovery.path_options import check_table_size, option_rows
 from jaxopts.discovery.task_model import TaskModel
 from jaxopts.discovery.traits import traits
-from jaxopts.domains.domain import Domain, dynamics_of, graph_of
+from jaxopts.domains.domain import Domain, as_domain, dynamics_of, graph_of
 from jaxopts.graph.paths import policy_dtype
+
+_FAINTEST = 1e-100
 
 
 @traits(one_set_per="sweep", learnt=True)
-def reward_respecting(key: jax.Array, world: Domain | MDP, bonus: float = 1.0) -> OptionSet:
+def reward_respecting(key: jax.Array, world: Domain | MDP, bonus: float | None = None) -> OptionSet:
     """For each door, the option that earns the most, given a bonus for stopping there.
 
     It solves v(s) = max_a E[r + max(z(s′), γ v(s′))], where z is the bonus at its door and 0
@@ -28,10 +30,13 @@ def reward_respecting(key: jax.Array, world: Domain | MDP, bonus: float = 1.0) -
     Args:
         key: ignored. It runs on the host.
         world: a task, whose goal's reward then counts; or a domain, for its rewards without a goal.
-        bonus: z at the door. An option goes on only where that pays for the way there.
+        bonus: z at the door. An option goes on only where that pays for the way there. By
+            default it is the world's largest reward, or more if the way from somewhere needs more.
+            The option then always stops at its door.
     """
     mdp = dynamics_of(world)
-    check_scalar("bonus", bonus, 0)
+    if bonus is not None:
+        check_scalar("bonus", bonus, 0)
     require_concrete("reward_respecting", mdp, bonus)
     doors = np.unique(floor_plan("reward_respecting", world)[1][:, 1])
     subgoals = doors if len(doors) else bottlenecks("reward_respecting", graph_of(world))
@@ -40,17 +45,36 @@ def reward_respecting(key: jax.Array, world: Domain | MDP, bonus: float = 1.0) -
     policy = np.zeros((len(subgoals), mdp.num_states), policy_dtype(mdp))
     stops = np.ones(policy.shape, bool)
     for row, subgoal in enumerate(subgoals):
-        stopping = float(bonus) * (np.arange(mdp.num_states) == subgoal)
-        policy[row], stops[row] = _solved(model, stopping[:, None])
+        at_door = 1.0 * (np.arange(mdp.num_states) == subgoal)[:, None]
+        stopping = at_door * (_bonus(world, model, at_door) if bonus is None else float(bonus))
+        q = _solved(model, stopping)
+        policy[row], stops[row] = first_best(q)[:, 0], (stopping * (1 + TIE) >= model.best(q))[:, 0]
+        stops[row, subgoal] |= bonus is None
     return option_rows(mdp, np.broadcast_to(~model.over, stops.shape), policy, stops)
 
 
-def _solved(model: TaskModel, stopping: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The actions [S], and where to stop, for the stopping values z [S, 1]."""
+def _bonus(world: Domain | MDP, model: TaskModel, at_door: np.ndarray) -> float:
+    """The largest reward, or twice what the longest way to a door costs, if that is more.
+
+    The way costs a typical state's best step for as long as it lasts, and forgoes what a loop
+    could earn for ever. A penalty that lies only here and there doesn't count.
+    """
+    available, world = model.reward > -np.inf, as_domain(world)
+    rewards, free = model.reward[available], np.where(available, 0, -np.inf)
+    prize = rewards.max(initial=float(world.goal_reward or world.goal_bonus or 0))
+    arrival = model.best(_solved(model._replace(reward=free), at_door))
+    faintest = arrival.min(where=arrival > _FAINTEST, initial=1)
+    step_cost = -np.median(model.reward[~model.over].max(axis=1)).clip(max=0)
+    loop_gain = model.reward.max(where=~model.ends, initial=0)
+    cost = (step_cost * (1 - model.discount * faintest) + loop_gain) / (1 - model.discount)
+    return max(prize, 2 * cost / faintest) or abs(rewards).max() or 1.0
+
+
+def _solved(model: TaskModel, stopping: np.ndarray) -> np.ndarray:
+    """The actions' values [S, A, 1], for the stopping values z [S, 1]."""
     arriving = stopping
     while True:
         q = model.q(arriving)
-        values = model.best(q)
-        before, arriving = arriving, np.maximum(stopping, model.discount * values)
+        before, arriving = arriving, np.maximum(stopping, model.discount * model.best(q))
         if (arriving - before <= TIE / 1000 * arriving).all():
-            return first_best(q)[:, 0], (stopping * (1 + TIE) >= values)[:, 0]
+            return q

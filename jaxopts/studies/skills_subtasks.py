@@ -65,7 +65,7 @@ def measure(quick: bool, seed: int) -> Measured:
         task = drawn(text, success).task(discount=0.99)
         optimum = float(TaskModel.of(task).optimal_q(1e-6)[np.argmax(task.start)].max())
         paths = subgoals(key, task, np.unique(floor_plan("the study", task)[1][:, 1]))
-        sets = None, paths, reward_respecting(key, task), reward_respecting(key, task, 100)
+        sets = None, paths, reward_respecting(key, task, 1), reward_respecting(key, task, 100)
         domain, measured[name] = f"{name.replace(' ', '-')}-with-field", {}
         for label, options, reference in zip(_OPTIONS, sets, _REFERENCES[name], strict=True):
             case = Case(domain, "asynchronous-planning", _OPTIONS[label], "look_aheads", reference)
