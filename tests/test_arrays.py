@@ -205,6 +205,16 @@ def test_quantecons_state_action_pairs(tmp_path, form):
         np.testing.assert_allclose(jo.solve(mdp).values, expected, atol=1e-5)
 
 
+def test_a_files_goal_keeps_the_files_reward(tmp_path):
+    chain = {"transitions": np.eye(3)[[1, 2, 2], None], "rewards": [0, 0, 10], "goals": [2]}
+    np.savez(tmp_path / "m.npz", **chain)
+    with pytest.raises(ValueError, match="state 2: it is a goal, so its reward 10 would never"):
+        jo.domains.read_npz(tmp_path / "m.npz")
+    np.savez(tmp_path / "m.npz", **chain, rewards_on="entry")
+    values = jo.solve(jo.domains.read_npz(tmp_path / "m.npz").task()).values
+    np.testing.assert_allclose(values, [9, 10, 0], rtol=1e-6)
+
+
 def test_next_states_beside_arrays_that_are_not_used(tmp_path):
     arrays = {"transitions": [[1, 0], [-1, 0]], "rewards": [[1.0, 0], [4, 0]], "discount": 0.5}
     np.savez(tmp_path / "m.npz", **arrays, screens=np.array([{}]))

@@ -1,5 +1,4 @@
 import chex
-import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
@@ -138,34 +137,6 @@ def test_a_matrix_with_two_meanings_needs_its_format(tmp_path, text, doubt, stat
     assert read(tmp_path, text, format="matrix").num_states == states
 
 
-GRAPH = nx.lollipop_graph(4, 3)
-GRAPH_FILES = {
-    "networkx": ("\n".join(nx.generate_edgelist(GRAPH)), "auto"),
-    "comments": ("# edges\n" + "\r\n".join(f"{a}\t{b} # door" for a, b in GRAPH.edges), "auto"),
-    "titles": ("My graph\nsep=;\nu;v\n" + "\n".join(f"{a};{b}" for a, b in GRAPH.edges), "auto"),
-    "pandas": (nx.to_pandas_edgelist(GRAPH).assign(kind="door").to_csv(), "auto"),
-    "names": ("Source,Target\n" + "\n".join(f"n{a},n{b}" for a, b in GRAPH.edges), "auto"),
-    "graphml": ("\n".join(nx.generate_graphml(GRAPH)), "auto"),
-    "adjacency": (nx.to_pandas_adjacency(GRAPH).to_csv(), "adjacency"),
-}
-
-
-@pytest.mark.parametrize("name", GRAPH_FILES)
-def test_a_graph_has_networkxs_distances(tmp_path, name):
-    text, format = GRAPH_FILES[name]
-    world = read(tmp_path, text, format=format, success=1, goal_reward=-1)
-    hops = nx.shortest_path_length(GRAPH, target=6)
-    assert jo.solve(world.task(discount=1)).values.tolist() == [-hops[node] for node in GRAPH]
-
-
-def test_directed_edges_lead_one_way_and_weights_are_not_dropped_in_silence(tmp_path):
-    with pytest.warns(UserWarning, match="weights are ignored"):
-        world = read(tmp_path, "a b 2\nb c 5\n", format="directed-edges")
-    with pytest.warns(UserWarning, match="node 3 is state 2"):
-        read(tmp_path, "1 2\n2 3\n")
-    assert world.dynamics.successors[:, 0, 0].tolist() == [1, 2, 2]
-
-
 @pytest.mark.parametrize(
     ("content", "kind"),
     [
@@ -174,7 +145,7 @@ def test_directed_edges_lead_one_way_and_weights_are_not_dropped_in_silence(tmp_
         (b"\x93NUMPY\x01\x00", "NumPy array"),
         (b"\x89PNG\r\n", "an image"),
         (b'{"states": 3}', "JSON"),
-        ("\n".join(nx.generate_gml(GRAPH)).encode(), "GML"),
+        (b"digraph g {\na -> b\n}", "Graphviz"),
     ],
 )
 def test_another_known_format_is_named(tmp_path, content, kind):

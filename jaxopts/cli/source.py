@@ -25,6 +25,7 @@ Plot = Annotated[
 
 _FLAGS = {
     "format": (str, "A map's or a graph's format, such as plain, barl, matrix or edges."),
+    "cost": (str, "The attribute or column that holds the costs of a graph's edges."),
     "layout": (str, "The layout of a file's arrays: sas, ass or ssa."),
     "rows": (int, "The open grid's height."),
     "cols": (int, "The open grid's width."),
@@ -72,7 +73,7 @@ class Source:
     @functools.cached_property
     def map(self) -> Any:
         """The parsed map file, or None."""
-        from jaxopts.domains.maps import parse_map
+        from jaxopts.domains.readers.text_files import parse_map
         from jaxopts.registry.names import is_map
 
         if self._path is None or not is_map(self._path):
@@ -140,7 +141,9 @@ def with_source(command: Callable[..., None]) -> Callable[..., None]:
         from jaxopts.core.checks import plain_name
 
         given = {name: value for name in _FLAGS if (value := arguments.pop(name)) is not None}
-        given = {k: plain_name(v) if isinstance(v, str) else v for k, v in given.items()}
+        given = {
+            k: plain_name(v) if k in ("format", "layout", "slip") else v for k, v in given.items()
+        }
         if given.get("resolution", 0.5).is_integer():
             given["resolution"] = int(given["resolution"])
         with jax.enable_x64(True):

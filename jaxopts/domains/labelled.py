@@ -1,4 +1,4 @@
-"""Worlds whose states are any hashable values: those of a function, and the nodes of a graph."""
+"""Worlds whose states are any hashable values, which a user's function leads to."""
 
 import array
 import collections
@@ -13,8 +13,7 @@ from jax.typing import ArrayLike
 from jaxopts.core.checks import check_count, check_scalar, naming
 from jaxopts.core.mdp import MDP
 from jaxopts.domains.domain import Domain
-from jaxopts.domains.graphs import graph_domain, networkx_edges
-from jaxopts.domains.grids import DISCOUNT, GOAL_REWARD, STEP_REWARD, check_size
+from jaxopts.domains.grids import DISCOUNT, check_size
 from jaxopts.domains.labels import Labels, cells_of, listed, shown, start_chances
 from jaxopts.domains.outcomes import Outcomes, OutcomeTable
 
@@ -74,43 +73,7 @@ def from_function(
     tables = table.tables(len(labels), column, np.ones(column.shape))
     start = np.bincount(first_states, chances, len(labels))
     dynamics = MDP(**tables, start=start, discount=discount)
-    return _marked(Domain(dynamics=dynamics, goal_reward=goal_reward), labels, goals, cell)
-
-
-def from_graph(
-    graph: Any,
-    *,
-    starts: Starts | None = None,
-    goals: Iterable[Hashable] | None = None,
-    success: ArrayLike = 0.8,
-    step_reward: ArrayLike = STEP_REWARD,
-    goal_reward: ArrayLike = GOAL_REWARD,
-    cell: Cell | None = None,
-) -> Domain:
-    """The world of a networkx graph. Its `labels` are the nodes, in the graph's order.
-
-    Action k heads for a node's k-th neighbour in that order. Weights are ignored.
-
-    Args:
-        graph: the graph, which may be directed.
-        starts: the first nodes, or a mapping to their probabilities; by default all nodes.
-        goals: the nodes that serve as goals; by default all but a lone start.
-        success: the probability of the move. One that fails stays put.
-        step_reward: what each step pays.
-        goal_reward: what the step into the goal pays instead.
-        cell: `cell(node)` gives the row and column in which to draw a node, or None for nowhere.
-    """
-    world = graph_domain(networkx_edges(graph), success, step_reward, goal_reward)
-    labels = Labels(graph)
-    if starts is not None:
-        firsts, chances = start_chances(starts)
-        with naming("starts"):
-            start: Any = np.bincount([*map(labels.state_of, firsts)], chances, len(labels))
-        dynamics = dataclasses.replace(world.dynamics, start=start)
-        several = np.count_nonzero(start) > 1
-        any_node = np.flatnonzero((start == 0) | several)  # but a lone start, as on a map
-        world = Domain(dynamics=dynamics, goals=any_node, goal_reward=goal_reward)
-    return _marked(world, labels, None if goals is None else listed("goals", goals), cell)
+    return marked(Domain(dynamics=dynamics, goal_reward=goal_reward), labels, goals, cell)
 
 
 class _Search:
@@ -154,7 +117,7 @@ class _Search:
             )
 
 
-def _marked(world: Domain, labels: Labels, goals: list[Any] | None, cell: Cell | None) -> Domain:
+def marked(world: Domain, labels: Labels, goals: list[Any] | None, cell: Cell | None) -> Domain:
     """A world with its labels, and with any goals and cells that were given in their terms."""
     changes: dict[str, Any] = {"labels": labels}
     if goals is not None:

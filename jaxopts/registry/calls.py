@@ -306,9 +306,9 @@ def _known_arguments(table: Section, function: Any, kind: str, place: str) -> Se
         if key == "states" and not isinstance(value, str):
             value = as_text(value)  # one list of subgoals, which isn't swept
         wanted: Any = type(defaults[key])
-        if defaults[key] is None:  # it is a number, and only its annotation says of which kind
+        if defaults[key] is None:  # only its annotation says of which kind it is
             declared = inspect.signature(function).parameters[key].annotation
-            wanted = declared if declared == int | None else float | None
+            wanted = declared if declared in (int | None, str | None) else float | None
         value = _values(what, value, wanted, kind == "agent" and key in ("alpha", "epsilon"))
         if wanted is str:
             value = [*map(plain_name, value)] if isinstance(value, list) else plain_name(value)

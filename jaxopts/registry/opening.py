@@ -13,9 +13,9 @@ import numpy as np
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet, behaviour
 from jaxopts.domains.domain import Domain, as_domain
-from jaxopts.domains.graphs import ParsedGraph
-from jaxopts.domains.map_formats import HOLE
-from jaxopts.domains.maps import parse_map
+from jaxopts.domains.graphs import edge_costs
+from jaxopts.domains.readers.map_formats import HOLE
+from jaxopts.domains.readers.text_files import ParsedGraph, parse_map
 from jaxopts.registry.calls import Call
 from jaxopts.registry.fingerprint import checksum
 from jaxopts.registry.names import DOMAINS, is_map, world_from
@@ -52,10 +52,13 @@ def pin_of(call: Call, world: Domain, base: Path) -> tuple[str, str]:
         return world_checksum(world) if is_table else "", ""
     if not is_map(base / call.name):
         return world_checksum(world), ""
+    cost = call.arguments["cost"]
     with warnings.catch_warnings(action="ignore"):  # building the world gave them
-        parsed = parse_map(base / call.name, call.arguments["format"])
+        parsed = parse_map(base / call.name, call.arguments["format"], cost)
     if isinstance(parsed, ParsedGraph):
-        return checksum([parsed.edges.indptr, parsed.edges.indices]), parsed.text
+        edges = edge_costs(parsed.graph, cost)
+        costs = [] if cost is None else [edges.data]
+        return checksum([edges.indptr, edges.indices, *costs]), parsed.text
     # Release 0.1 read such maps as other worlds, so its results must not mix with these.
     mended = not np.isnan(parsed.rewards).all()
     mended |= (parsed.format, call.arguments["moves"]) == ("movingai", 8)

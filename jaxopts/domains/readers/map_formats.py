@@ -49,6 +49,11 @@ class Format(NamedTuple):
     numbers: str | None = None
 
 
+def numbered_lines(text: str) -> list[Line]:
+    """The lines of a file."""
+    return [Line(*numbered) for numbered in enumerate(text.split("\n"), 1)]
+
+
 def number_in(cell: str) -> float | None:
     """The number that a cell holds, if it does."""
     cell = cell.strip('"').replace(",", ".")
@@ -61,12 +66,8 @@ def guess_format(lines: list[Line]) -> str:
     if re.match(r"(type\s+\S+|(height|width)\s+\d+)$", texts[0], re.IGNORECASE):
         return "movingai"
     sample = "\n".join(texts)[:_SAMPLE_CHARACTERS].lower()
-    if set(map(str.strip, re.split(r"[\t\n,;]", sample))) <= _DUNGEON.keys() and re.search(
-        r"\bf\b", sample
-    ):
-        return "donjon"
-    if re.search("[fh]", sample) and re.fullmatch(r"[sfhg\s]+", sample):
-        return "frozen-lake"
+    if lettered := lettered_format(sample):
+        return lettered
     if re.fullmatch(r"\d+\s*,\s*\d+", texts[0]) and not re.search(r"\d", "".join(texts[1:2])):
         return "machado"
     below = re.split(r"[\s,;]+", sample.partition("\n")[2] or sample)  # past any header
@@ -86,6 +87,17 @@ def guess_format(lines: list[Line]) -> str:
     raise ValueError(
         'its spaces may be free cells or separators; name the format, "plain" or "barl"'
     )
+
+
+def lettered_format(text: str) -> str | None:
+    """The format whose cells are letters, as a graph's nodes may be, if a text has only those."""
+    sample = text[:_SAMPLE_CHARACTERS].lower()
+    cells = set(map(str.strip, re.split(r"[\t\n,;]", sample)))
+    if "f" in cells and cells <= _DUNGEON.keys():
+        return "donjon"
+    if re.search("[fh]", sample) and re.fullmatch(r"[sfhg\s]+", sample):
+        return "frozen-lake"
+    return None
 
 
 def _filled(lines: list[Line]) -> list[Line]:

@@ -16,8 +16,8 @@ from jaxopts.core.checks import check_number, naming, plain_name, refuse_where, 
 from jaxopts.core.files import MAX_ARCHIVE_BYTES, read_arrays
 from jaxopts.core.mdp import MDP
 from jaxopts.domains.domain import Domain
-from jaxopts.domains.foreign import refuse_foreign
 from jaxopts.domains.grids import DISCOUNT
+from jaxopts.domains.readers.foreign import refuse_foreign
 
 _TASKS = ("goals", "goal_reward")
 _SHARED = ("rewards", "discount", "start", "available", *_TASKS)
@@ -60,9 +60,11 @@ def read_npz(path: str | os.PathLike[str], layout: str = "auto") -> Domain:
     arrays = _as_mdptoolbox(arrays) if is_matlab else arrays
     tasks: Any = {name: np.squeeze(arrays.pop(name)) for name in _TASKS if name in arrays}
     with naming(path):
-        dynamics = _mdp(arrays, layout)
+        dynamics = _mdp(dict(arrays), layout)
         if "goals" in tasks:
             tasks["goals"] = _goals(tasks["goals"], dynamics.num_states, first=int(is_matlab))
+            if "goal_reward" not in tasks:
+                _refuse_unpaid_goals(arrays, tasks["goals"], dynamics.num_states)
         return Domain(dynamics=dynamics, **tasks)
 
 
@@ -76,6 +78,15 @@ def _goals(given: np.ndarray, states: int, first: int) -> np.ndarray:
         raise ValueError("goals lists a state twice; to give a mask, save it as booleans")
     check_number("a goal", given, first, states - 1 + first)
     return given.astype(int) - first
+
+
+def _refuse_unpaid_goals(arrays: dict[str, Any], goals: np.ndarray, states: int) -> None:
+    """Refuses a goal whose own reward is paid on leaving it, which no episode does."""
+    rewards, paid_on = arrays["rewards"], np.ravel(arrays.get("rewards_on", "exit")).astype(str)[0]
+    if rewards.shape == (states,) and rewards.dtype != object and plain_name(paid_on) != "entry":
+        unpaid = np.isin(np.arange(states), goals) & (rewards != 0) & (rewards != rewards[0]).any()
+        problem = 'it is a goal, so its reward {:g} would never be paid; save rewards_on="entry"'
+        refuse_where(unpaid, rewards, ["state"], f"{problem}, or a goal_reward")
 
 
 def _meanings(names: list[str]) -> dict[str, str]:

@@ -7,7 +7,6 @@ _ARRAYS = "save its transitions and rewards with numpy.savez"
 _GRAPH = "save it as GraphML or as an edge list"
 
 _SIGNS = {
-    rb"<graphml\b": ("GraphML", "its name must not end in .npz or .mat"),
     rb"\A\x93NUMPY": ("one NumPy array (.npy)", _ARRAYS),
     rb"\AMATLAB 7\.3": ("a MATLAB file of version 7.3", "save it again with -v7"),
     rb"\AMATLAB 5": ("a MATLAB file", "its name must end in .mat"),
@@ -32,11 +31,7 @@ _SIGNS = {
     rb"(?m)^@type:": ("a Storm model (.drn)", _ARRAYS),
     rb"(?m)^\s*(domain|non-fluents|instance)\s+[\w-]+\s*\{": ("an RDDL model", _ARRAYS),
     rb"(?i)\(define\s*\((domain|problem)": ("a PDDL model", _ARRAYS),
-    rb"\A%%MatrixMarket": ("a Matrix Market file", _GRAPH),
-    rb"(?im)^\*vertices\s": ("a Pajek network", _GRAPH),
-    rb"(?m)^\s*graph\s*\[": ("a GML graph", _GRAPH),
     rb"(?m)^\s*(strict\s+)?(di)?graph\b[^\n]*\{": ("a Graphviz graph", _GRAPH),
-    rb"<gexf\b": ("a GEXF graph", _GRAPH),
     rb"(?m)^p (sp|edge) \d+ \d+": ("a DIMACS graph", _GRAPH),
     rb"\Aversion \d(\.\d)?\s+\d+\s+\S+\.map": (
         "a MovingAI scenario",

@@ -1,0 +1,1 @@
+"""Readers of the files that hold a world: maps, graphs and arrays."""
