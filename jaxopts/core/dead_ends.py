@@ -20,7 +20,8 @@ def with_costly_dead_ends(mdp: "MDP") -> dict[str, jax.Array]:
     successors, chances, rewards, terminates, available = (
         table if is_traced(table) else np.asarray(table) for table in tables
     )
-    states, stuck = np.arange(mdp.num_states), ~available.any(axis=1)
+    states = np.arange(mdp.num_states)
+    stuck: Any = ~available.any(axis=1)
     if not is_traced(stuck, successors, terminates):
         offered = available[..., None] & ~terminates
         if not stuck[successors[offered]].any():
