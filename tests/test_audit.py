@@ -141,3 +141,11 @@ def test_learning_many_sets_at_once_changes_none():
     keys = jax.random.split(KEY, 3)
     for batch, alone in zip(jax.jit(jax.vmap(learnt))(keys), learnt(keys[1]), strict=True):
         np.testing.assert_array_equal(batch[1], alone)
+
+
+@pytest.mark.parametrize("world", [jo.domains.open_grid, jo.domains.lifelong_rooms])
+def test_the_default_budget_gives_no_option_that_traps(world):
+    options = learnt_small_world(KEY, world())
+    found = jo.analysis.audit(world(), options)
+    assert np.any(options.initiation, axis=1).sum() > 150
+    assert not len(found.traps) and not len(found.endless)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -27,18 +28,26 @@ from jaxopts.domains.grids import GOAL_REWARD, STEP_REWARD
 from jaxopts.graph.distances import adjacency, moves
 from jaxopts.graph.kleinberg import draw_by_steps
 from jaxopts.graph.paths import policy_dtype
-
-BUDGET = 1_000_000
+from jaxopts.graph.walks import diameter
 
 _DISTANCES = ("graph", "experience")
 _MAX_TASKS, _MAX_VISITS, _FEW_VISITS = 1000, 1024, 32
+_UPDATES, _FEWEST_STEPS, _MOST_STEPS = 10, 50_000, 10**9
 
 
-@traits(traced=True, one_set_per="seed", learnt=True)
+def _small_world_cost(world: Domain, arguments: Mapping[str, Any]) -> int:
+    return arguments["tasks"] * int(_default_steps(graph_of(world)))
+
+
+def _betweenness_cost(world: Domain, arguments: Mapping[str, Any]) -> int:
+    return len(_subgoals(world)) * int(_default_steps(graph_of(world)))
+
+
+@traits(traced=True, one_set_per="seed", learnt=True, default_cost=_small_world_cost)
 def learnt_small_world(
     key: jax.Array,
     world: Domain | MDP,
-    budget: int = BUDGET,
+    budget: int | None = None,
     *,
     r: ArrayLike = 0.75,
     count: int = 200,
@@ -52,7 +61,10 @@ def learnt_small_world(
     Args:
         key: a random key. It may be traced, like `r`, `alpha` and `epsilon`.
         world: the domain. Each task has one of its goals, drawn with replacement.
-        budget: the steps to learn from, which the tasks share evenly.
+        budget: the steps to learn from, which the tasks share evenly. By default a task has 10
+            for each pair of a state and an action and each hop of the graph's diameter, which is
+            at least 50,000 and may be up to 10⁹. An option then also ends wherever only a slip
+            could take it on to its target, so that what is still unlearnt traps no agent.
         r: each state draws one target ∝ distance^−r, and keeps it if it is worth more.
         count: the most options, which the tasks share evenly too.
         tasks: the number of tasks.
@@ -65,7 +77,7 @@ def learnt_small_world(
     check_exponent(r)
     check_count("count", count, 0)
     check_count("tasks", tasks, 1, _MAX_TASKS)
-    check_count("budget", budget, tasks)
+    steps = _steps_each(world, budget, tasks)
     if distances not in _DISTANCES:
         raise unknown("distances", str(distances), _DISTANCES)
     if distances == "experience" and not world.episodic:
@@ -78,10 +90,10 @@ def learnt_small_world(
 
     keys = jax.random.split(key, (5, tasks))
     learner = _Timed(agent) if distances == "experience" else agent
-    memory, values = _solve_tasks(keys[0], keys[1], world, learner, np.int32(budget // tasks))
+    memory, values = _solve_tasks(keys[0], keys[1], world, learner, steps)
     sources = jax.vmap(lambda key: jax.random.permutation(key, world.num_states)[:visits])(keys[2])
     policy = _greedy(keys[4], table_of(memory)).astype(policy_dtype(world.dynamics))
-    slopes = _slopes(graph_of(world), policy, values)
+    slopes = _slopes(graph_of(world), policy, values, by_slips=budget is not None)
     if distances == "experience":
         targets = _targets_by_steps(keys[3], sources, memory.steps, r)
     else:
@@ -93,11 +105,11 @@ def learnt_small_world(
     return from_tables(menu, rows, policy, stops[:count], actions=world.num_actions)
 
 
-@traits(traced=True, one_set_per="seed", learnt=True)
+@traits(traced=True, one_set_per="seed", learnt=True, default_cost=_betweenness_cost)
 def learnt_betweenness(
     key: jax.Array,
     world: Domain | MDP,
-    budget: int = BUDGET,
+    budget: int | None = None,
     *,
     alpha: ArrayLike = 0.1,
     epsilon: ArrayLike = 0.01,
@@ -108,16 +120,36 @@ def learnt_betweenness(
     arriving 51. The other arguments are as in `learnt_small_world`, but `world` can't be traced.
     """
     mdp, agent = as_domain(world).dynamics, _agent(key, budget, alpha, epsilon)
-    subgoals = bottlenecks("learnt_betweenness", graph_of(world))
-    subgoals = subgoals[adjacency(graph_of(world)).sum(axis=0)[subgoals] > 0]
+    subgoals = _subgoals(world)
     paths = paths_to(graph_of(world), subgoals, "nearer")
     if not len(subgoals):
         return paths
-    check_count("budget", budget, len(subgoals))
     keys = jax.random.split(key, (2, len(subgoals)))
-    steps = np.int32(budget // len(subgoals))
+    steps = _steps_each(world, budget, len(subgoals))
     q = _train_to_subgoals(keys[0], mdp, subgoals, tables(paths)[2], agent, steps)
     return unchecked_replace(paths, _policy=_greedy(keys[1], q).astype(policy_dtype(mdp)))
+
+
+def _subgoals(world: Domain | MDP) -> np.ndarray:
+    """Those of `betweenness` that can be reached."""
+    subgoals = bottlenecks("learnt_betweenness", graph_of(world))
+    return subgoals[adjacency(graph_of(world)).sum(axis=0)[subgoals] > 0]
+
+
+def _steps_each(world: Domain | MDP, budget: int | None, tasks: int) -> ArrayLike:
+    """Each task's share of the budget."""
+    if budget is None:
+        return on_host(_default_steps, jax.ShapeDtypeStruct((), np.int32), graph_of(world))
+    check_count("budget", budget, tasks)
+    return np.int32(budget // tasks)
+
+
+def _default_steps(graph: MDP) -> np.int32:
+    """At α = 0.1, a value spreads by one hop in about ten updates of each pair."""
+    steps = _UPDATES * int(np.count_nonzero(graph.available)) * diameter(adjacency(graph))[0]
+    if steps > _MOST_STEPS:
+        raise ValueError(f"each task of this world needs about {steps:.1e} steps; give a budget")
+    return np.int32(max(steps, _FEWEST_STEPS))
 
 
 class _Clocked(NamedTuple):
@@ -143,9 +175,10 @@ class _Timed:
         return _Clocked(self.agent.update(memory.q, e), steps)
 
 
-def _agent(key: jax.Array, budget: int, alpha: ArrayLike, epsilon: ArrayLike) -> MacroQ:
+def _agent(key: jax.Array, budget: int | None, alpha: ArrayLike, epsilon: ArrayLike) -> MacroQ:
     key_words(key)
-    check_count("budget", budget, 1, MAX_STEPS)
+    if budget is not None:
+        check_count("budget", budget, 1, MAX_STEPS)
     check_scalar("alpha", alpha, 0, 1)
     check_scalar("epsilon", epsilon, 0, 1)
     return MacroQ(alpha=alpha, epsilon=epsilon)
@@ -211,11 +244,19 @@ class _Slope(NamedTuple):
         return (low > -jnp.inf) & (high > low) & (self.summits[sources] >= high)
 
 
-def _slopes(graph: MDP, policy: jax.Array, values: jax.Array) -> _Slope:
-    """Each task's. Ending the episode counts as the highest summit, and having no path as none."""
+def _slopes(graph: MDP, policy: jax.Array, values: jax.Array, by_slips: bool) -> _Slope:
+    """Each task's. Ending the episode counts as the highest summit, and having no path as none.
+
+    Unless a path may go `by_slips`, it takes only the likeliest of an action's ways out of a state.
+    """
     possible = on_host(moves, jax.ShapeDtypeStruct(graph.successors.shape, bool), graph)
     ends = jnp.zeros_like(possible) if graph.terminates is None else graph.terminates
     ends &= graph.probabilities > 0
+    if not by_slips:
+        leaves = ends | (graph.successors != jnp.arange(graph.num_states)[:, None, None])
+        chances = jnp.where(leaves, graph.probabilities, 0)
+        likeliest = chances >= 0.99 * chances.max(axis=2, keepdims=True)
+        possible, ends = possible & likeliest, ends & likeliest
     return _Slope(values, _summits(graph.successors, possible, ends, policy, values))
 
 

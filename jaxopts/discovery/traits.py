@@ -8,9 +8,11 @@ from functools import partial
 from typing import Any, Literal, TypeVar, get_args
 
 from jaxopts.core.checks import check_switch, unknown
+from jaxopts.domains.domain import Domain
 
 F = TypeVar("F", bound=Callable[..., Any])
 Unit = Literal["run", "seed", "sweep"]
+Cost = Callable[[Domain, Mapping[str, Any]], int]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,10 +24,14 @@ class Traits:
     learnt: bool = False
     varying: tuple[str, ...] = ()
     cost: tuple[str, ...] = ("budget",)
+    default_cost: Cost | None = None
+    tuned: bool = False
 
-    def steps(self, arguments: Mapping[str, Any]) -> int:
+    def steps(self, arguments: Mapping[str, Any], world: Domain | None = None) -> int:
         """The steps behind one set, which are 0 if the method has no such arguments."""
         factors = [arguments.get(name) for name in self.cost]
+        if None in factors and self.default_cost and world is not None:
+            return self.default_cost(world, arguments)
         counts = [x for x in factors if isinstance(x, int | float) and math.isfinite(x)]
         return int(math.prod(counts)) if counts and counts == factors else 0
 
@@ -40,6 +46,8 @@ def traits(
     learnt: bool = False,
     varying: Sequence[str] = (),
     cost: Sequence[str] = ("budget",),
+    default_cost: Cost | None = None,
+    tuned: bool = False,
 ) -> Callable[[F], F]:
     """A decorator that says how a sweep should call a discovery method.
 
@@ -51,20 +59,30 @@ def traits(
         varying: the numbers among its parameters that may be traced too, and so differ within a
             batch.
         cost: the parameters whose product is the steps that it takes to find one set.
+        default_cost: gives those steps where such a parameter is None, from the world and a
+            dictionary of all the arguments.
+        tuned: whether it fits its set to an agent's runs on the world's goals. It then gets the
+            configuration's `agent`, and the spec's `steps` unless it has its own. The goals are
+            dealt in turn to two halves, and each task gets the set of the half that it isn't in.
     """
     check_switch("traced", traced)
     check_switch("learnt", learnt)
+    check_switch("tuned", tuned)
     if one_set_per not in get_args(Unit):
         raise unknown("value of one_set_per", str(one_set_per), get_args(Unit))
     if varying and not (traced and one_set_per == "run"):
         raise ValueError('varying needs traced=True and one_set_per="run"')
+    if tuned and (traced or one_set_per == "sweep"):
+        raise ValueError('tuned needs traced=False, and one_set_per="run" or "seed"')
     names = [(given,) if isinstance(given, str) else tuple(given) for given in (varying, cost)]
 
     def declare(method: F) -> F:
         parameters = inspect.signature(method).parameters
         for name in set(names[0]) - parameters.keys():
             raise unknown("parameter", name, parameters, " in varying")
-        vars(method)["traits"] = Traits(traced, one_set_per, learnt, *names)
+        vars(method)["traits"] = Traits(
+            traced, one_set_per, learnt, names[0], names[1], default_cost, tuned
+        )
         return method
 
     return declare
