@@ -28,7 +28,7 @@ def hall():
 
 @pytest.fixture(scope="module")
 def pool(hall):
-    return Pool(KEY, hall)
+    return Pool(KEY, hall, replace=True)
 
 
 @given(st.integers(1, 70), st.integers(1, 300), st.integers(0, 100))
@@ -92,10 +92,16 @@ def test_every_recipe_leaves_a_choice_in_every_state(hall, pool):
         recipe = changes[rng.integers(len(changes))]
 
 
+def test_unless_options_may_replace_actions_every_recipe_has_those_of_moving(hall):
+    pool, needed = Pool(KEY, hall, replace=False), jo.discovery.moving(KEY, hall).primitives
+    for recipe in pool.changes(Recipe(stickiness=0.1, parts=(Part(0),))):
+        assert np.all(pool.set_of(recipe).primitives | ~needed)
+
+
 def test_the_set_helps_on_goals_that_the_search_never_saw(hall, monkeypatch):
     seen, heat = [], Track.heat
     monkeypatch.setattr(Track, "heat", lambda *a: seen.append(a[0].world) or heat(*a))
-    options = jo.discovery.searched(KEY, hall, steps=STEPS, runs=1500)
+    options = jo.discovery.searched(KEY, hall, steps=STEPS, runs=1500, replace=True)
     assert 1200 < HEAT * len(seen) <= 1500
     assert all(world is hall for world in seen)
 

@@ -24,8 +24,8 @@ from jaxopts.domains.domain import Domain
 MAX_OPTIONS = 128
 
 _METHODS = (
-    partial(repeat, beta=0.0),
-    doors,
+    partial(repeat, beta=0.0, prune=False),
+    partial(doors, prune=False),
     betweenness,
     partial(eigenoptions, count=4),
     partial(eigenoptions, count=8),
@@ -53,8 +53,8 @@ class Recipe(NamedTuple):
     """How to put a set together.
 
     Attributes:
-        stickiness: if it is positive, each action that leads somewhere gives way to an option that
-            repeats the action with this chance after every step.
+        stickiness: if it is positive, each action that leads somewhere gets an option that repeats
+            it with this chance after every step, and that replaces it if options may.
         pruned: whether the actions that lead nowhere are left out.
         parts: the options from other methods.
         bare: whether actions are offered only in the states where none of those can start.
@@ -67,11 +67,15 @@ class Recipe(NamedTuple):
 
 
 class Pool:
-    """The candidate sets of a world. They come from its graph, so none of them knows a goal."""
+    """The candidate sets of a world. They come from its graph, so none of them knows a goal.
 
-    def __init__(self, key: jax.Array, world: Domain) -> None:
+    Unless options may `replace` actions, every set offers at least the actions of `moving`.
+    """
+
+    def __init__(self, key: jax.Array, world: Domain, replace: bool) -> None:
+        self._replacing = replace
         self._mdp, self._going = world.dynamics, leads_somewhere(world.dynamics)
-        self._useful = offered(world.dynamics, prune=True)
+        self._useful = offered(world, prune=True)
         sets = louvain_by_level(key, world)
         for method in _METHODS:
             with contextlib.suppress(ValueError):  # the world is too small for it, or in pieces
@@ -92,14 +96,17 @@ class Pool:
         going, chance = self._going.T & (recipe.stickiness > 0), recipe.stickiness
         sticky = going & acting.T, np.indices(going.shape)[0], np.where(going, 1 - chance, 1)
         starts, policy, beta = map(np.concatenate, zip(sticky, *rows, strict=True))
-        primitives = (self._useful if recipe.pruned else True) & acting & ~going.T
+        primitives = self._useful if recipe.pruned else True
+        if self._replacing:
+            primitives = primitives & acting & ~going.T
         return option_rows(self._mdp, starts, policy, beta.astype(np.float32), primitives)
 
     def changes(self, recipe: Recipe) -> Iterator[Recipe]:
         """The recipes that differ from one in at most one choice."""
         yield from (recipe._replace(stickiness=each) for each in _STICKINESS)
         yield recipe._replace(pruned=not recipe.pruned)
-        yield recipe._replace(bare=bool(recipe.parts) and not recipe.bare)
+        if self._replacing:
+            yield recipe._replace(bare=bool(recipe.parts) and not recipe.bare)
         own = {part.candidate: part for part in recipe.parts}
         for candidate, (starts, _, _) in enumerate(self._tables):
             others = [part for part in recipe.parts if part.candidate != candidate]

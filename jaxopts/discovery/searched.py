@@ -8,7 +8,7 @@ import jax
 
 from jaxopts.agents.intra_option_q import IntraOptionQ
 from jaxopts.agents.loop import MAX_STEPS, checked_inputs
-from jaxopts.core.checks import check_count
+from jaxopts.core.checks import check_count, check_switch
 from jaxopts.core.mdp import MDP, check_one_task
 from jaxopts.core.options import OptionSet
 from jaxopts.core.pytrees import require_concrete
@@ -20,18 +20,25 @@ from jaxopts.discovery.traits import traits
 from jaxopts.domains.domain import Domain, as_domain
 
 _MAX_STATES, _MAX_RUNS, _MAX_WIDTH = 4096, 10**7, 16
-_ROUNDS = 3
+_ROUNDS, _STEPS = 3, 40_000
 _FIRST: Sequence[Recipe] = (Recipe(), Recipe(stickiness=0.1))
 
 
-@traits(one_set_per="seed", learnt=True, cost=["runs", "steps"])
+@traits(
+    one_set_per="seed",
+    learnt=True,
+    cost=["runs", "steps"],
+    default_cost=lambda world, arguments: arguments["runs"] * _STEPS,
+    tuned=True,
+)
 def searched(
     key: jax.Array,
     world: Domain | MDP,
     *,
     agent: Any = None,
-    steps: int = 40_000,
+    steps: int | None = None,
     runs: int = 12_000,
+    replace: bool = False,
 ) -> OptionSet:
     """The options and primitives with which an agent earned most, in races on the world's goals.
 
@@ -43,19 +50,25 @@ def searched(
         key: a random key.
         world: a domain, or an MDP, with at most 4,096 states. To score the set on goals that the
             search has not seen, leave those out of the domain's `goals` or `goal_sets`.
-        agent: the learner that the set is for; by default `IntraOptionQ(alpha=0.5, epsilon=0.001)`.
-        steps: the length of each run, over which the total reward counts.
+        agent: the learner that the set is for; by default `IntraOptionQ(alpha=0.5, epsilon=0.001)`,
+            and in a spec the configuration's.
+        steps: the length of each run, over which the total reward counts; by default 40,000, and
+            in a spec the spec's.
         runs: the most runs that the whole search may simulate, which is at least 96.
+        replace: whether options may take the place of actions that lead somewhere. An agent often
+            learns faster then, but the set may lower a task's optimal value.
     """
     world = as_domain(world)
     agent = IntraOptionQ(alpha=0.5, epsilon=0.001) if agent is None else agent
+    steps = _STEPS if steps is None else steps
+    check_switch("replace", replace)
     check_count("steps", steps, 1, MAX_STEPS)
     check_count("runs", runs, _ROUNDS * len(_FIRST) * HEAT, _MAX_RUNS)
     check_one_task(world.dynamics, "world")
     check_states("searched", world.dynamics, _MAX_STATES)
     require_concrete("searched", world, key, agent)
-    checked_inputs(world.dynamics, agent, repeat(key, world))
-    pool, best = Pool(key, world), _FIRST
+    checked_inputs(world.dynamics, agent, repeat(key, world, prune=False))
+    pool, best = Pool(key, world, replace), _FIRST
     for own_key in jax.random.split(key, _ROUNDS):
         track = Track(key=own_key, world=world, steps=steps)
         best = _improved(best, pool, track, agent, runs // HEAT // _ROUNDS)
