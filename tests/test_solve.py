@@ -205,3 +205,52 @@ def test_a_gradient_takes_the_sweeps_that_its_discount_needs(x64):
         return jo.solve(self_loops([1], discount), max_iterations=100).values[0]
 
     assert float(jax.grad(value)(0.999)) == pytest.approx(1e6)
+
+
+def steps_to_the_end(mdp, policy, state=0):
+    """Along each action's likeliest outcome; None if that leads in a circle."""
+    mdp, policy = jax.device_get((mdp, policy))
+    for steps in range(1, mdp.num_states + 1):
+        outcome = state, policy[state], mdp.probabilities[state, policy[state]].argmax()
+        if mdp.terminates[outcome]:
+            return steps
+        state = mdp.successors[outcome]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "discount"),
+    [
+        ({}, 0.5),
+        ({"success": 1}, 0.5),
+        ({"goal_reward": -1}, 0.5),
+        ({"step_reward": 0, "goal_reward": 1}, 0.1),  # far values underflow to 0
+    ],
+)
+def test_the_policy_arrives_from_where_far_values_tie(arguments, discount):
+    mdp = jo.domains.open_grid(30, 30, **arguments).task(discount=discount)
+    assert steps_to_the_end(mdp, jo.solve(mdp).policy) == 29 + 29
+
+
+def test_a_pit_on_the_plateau_does_not_draw_the_policy():
+    mdp = jo.domains.open_grid(30, 30).task(discount=0.5)
+    falls = np.asarray(mdp.successors) == 4 * 30 + 1
+    rewards, terminates = np.where(falls, -100, mdp.rewards), falls | np.asarray(mdp.terminates)
+    mdp = dataclasses.replace(mdp, rewards=rewards, terminates=terminates)
+    policy = jo.solve(mdp).policy
+    assert {steps_to_the_end(mdp, policy, state) for state in (29, 29 * 30)} == {29}
+
+
+def test_a_task_that_never_ends_heads_for_its_distant_reward():
+    grid = jo.domains.open_grid(30, 30, success=1)
+    mdp = dataclasses.replace(grid, episodic=False).task(discount=0.5)
+    assert steps_to_the_end(grid.task(), jo.solve(mdp).policy) == 29 + 29
+
+
+def test_a_tighter_tolerance_is_never_worse(x64):
+    mdp = random_mdp(0)
+    mdp = dataclasses.replace(mdp, rewards=1e6 * mdp.rewards)
+    transitions, rewards = mdp.to_dense()
+    truth = DiscreteDP(rewards, transitions, 0.8).solve().v[:6]
+    tolerances = [1e-3, 1e-6, 1e-7, 1e-8]
+    errors = [abs(jo.solve(mdp, tolerance=each).values - truth).max() for each in tolerances]
+    assert errors == sorted(errors, reverse=True) and errors[-1] < 1e-7

@@ -78,18 +78,20 @@ class StepBackup:
             return [*blocks, jnp.take_along_axis(running, self.menu, 0, mode="clip")], running
         return [*blocks, jnp.zeros(self.menu.shape, values.dtype)], running
 
-    def capped(self, cap: jax.Array) -> "StepBackup":
-        """The backup with no expected reward above `cap`."""
-        return self._paying(jnp.minimum(self.dynamics.reward, cap))
+    @property
+    def reward(self) -> jax.Array:
+        """[A, S] the expected reward of each action."""
+        return self.dynamics.reward
 
-    def ending(self) -> "StepBackup":
-        """The backup whose only reward is 1 for ending the episode."""
-        return self._paying(jnp.where(self.mdp.terminates, self.mdp.probabilities, 0).sum(-1).T)
-
-    def _paying(self, reward: jax.Array) -> "StepBackup":
+    def paying(self, reward: jax.Array) -> "StepBackup":
+        """The backup with other rewards."""
         other = copy.copy(self)
         other.dynamics = dataclasses.replace(self.dynamics, reward=reward)
         return other
+
+    def endings(self) -> jax.Array:
+        """Each action's chance of ending the episode, shaped like `reward`."""
+        return jnp.where(self.mdp.terminates, self.mdp.probabilities, 0).sum(-1).T
 
     def traits(self) -> Traits:
         """The facts about this backup."""
@@ -119,16 +121,19 @@ class ModelBackup:
         """Q as one block [M, S], and the empty U."""
         return [backup(self.model, estimate[0]).T], estimate[1]
 
-    def capped(self, cap: jax.Array) -> "ModelBackup":
-        """The backup with no reward above `cap`."""
-        reward = jnp.minimum(self.model.reward, cap)
+    @property
+    def reward(self) -> jax.Array:
+        """[S, M] the expected reward of each slot."""
+        return self.model.reward
+
+    def paying(self, reward: jax.Array) -> "ModelBackup":
+        """The backup with other rewards."""
         return ModelBackup(dataclasses.replace(self.model, reward=reward))
 
-    def ending(self) -> "ModelBackup":
-        """The backup whose only reward is 1 for ending the episode, at γ = 1."""
+    def endings(self) -> jax.Array:
+        """Each slot's chance of ending the episode at γ = 1, shaped like `reward`."""
         missing = 1 - self.model.transition.sum(axis=-1)
-        reward = jnp.where(missing**2 > jnp.finfo(missing.dtype).eps, missing, 0)
-        return ModelBackup(dataclasses.replace(self.model, reward=reward))
+        return jnp.where(missing**2 > jnp.finfo(missing.dtype).eps, missing, 0)
 
     def traits(self) -> Traits:
         """The facts about this backup."""
@@ -144,6 +149,9 @@ class ModelBackup:
             may_loiter=_may_loiter(reward, masses),
             rounding=rounding,
         )
+
+
+Backup = StepBackup | ModelBackup
 
 
 def _smallest(rewards: jax.Array) -> jax.Array:

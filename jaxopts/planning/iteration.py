@@ -14,6 +14,18 @@ Sweep = Callable[[Estimate], Estimate]
 _Series = tuple[jax.Array, jax.Array, jax.Array]  # a sum, its last term, and their number
 
 
+class Tolerance(NamedTuple):
+    """The change that a value may still make: a `relative` one, up to an `absolute` limit."""
+
+    relative: jax.Array
+    absolute: jax.Array
+
+    def of(self, scale: jax.Array) -> jax.Array:
+        """That for values of a scale."""
+        relative, absolute = (limit.astype(scale.dtype) for limit in self)
+        return jnp.minimum(relative * scale, absolute)
+
+
 class Progress(NamedTuple):
     """An estimate after some sweeps.
 
@@ -61,7 +73,7 @@ class _History(NamedTuple):
 
 
 def iterate(
-    sweep: Sweep, start: Estimate, traits: Traits, tolerance: jax.Array, max_iterations: jax.Array
+    sweep: Sweep, start: Estimate, traits: Traits, tolerance: Tolerance, max_iterations: jax.Array
 ) -> Progress:
     """Sweeps until each value has stopped changing, but for the tolerance or for rounding.
 
@@ -79,7 +91,7 @@ def iterate(
         rewards = jnp.minimum(traits.largest_reward, 2 * sizes.max()) + traits.cancellation
         noise = traits.rounding * sizes.max() + traits.rounding * rewards
         peaks = jnp.maximum(last.peaks, sizes)
-        exact = abs(changes) <= tolerance * jnp.minimum(traits.smallest_reward, peaks)
+        exact = abs(changes) <= tolerance.of(jnp.minimum(traits.smallest_reward, peaks))
         # Where large terms cancel, a value has their rounding, which circles and can't drift.
         circling = (_flat(after) == history.marked) & (last.iterations > 0)
         floor = jnp.where(circling, noise, jnp.minimum(noise, 3 * traits.rounding * sizes))

@@ -15,12 +15,12 @@ from jaxopts.core.checks import check_count, check_number, refuse_where
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet, fit_options, offered_slots
 from jaxopts.core.pytrees import is_traced
-from jaxopts.planning.arriving import arriving_policy
-from jaxopts.planning.backups import Estimate, ModelBackup, StepBackup
-from jaxopts.planning.iteration import differentiable, iterate, verdict
+from jaxopts.planning.backups import Backup, Estimate, ModelBackup, StepBackup
+from jaxopts.planning.iteration import Tolerance, differentiable, iterate, verdict
 from jaxopts.planning.option_model import OptionModel, option_model
+from jaxopts.planning.ties import best_policy
 
-TOLERANCE = 1e-8
+RELATIVE_TOLERANCE = 1e-8
 MAX_ITERATIONS = 100_000
 
 _ONE_AT_A_TIME_ENTRIES = 2048
@@ -34,7 +34,7 @@ class Plan:
     Attributes:
         values: [S] V, which is 0 in a state with no choice.
         q: [S, M] the value of each slot, or −inf if it is unavailable.
-        policy: [S] the first slot with the highest q; at γ = 1, one of them that gets somewhere.
+        policy: [S] a slot with the highest q. Of those that tie, it is one that makes progress.
         converged: [] whether no value changes any more, but for the tolerance or rounding.
         error_bound: [] a bound on the error of `values`, rounding included; inf at γ = 1.
         iterations: [] the number of sweeps.
@@ -57,7 +57,7 @@ def solve(
     mdp: MDP | OptionModel,
     options: OptionSet | None = None,
     *,
-    tolerance: ArrayLike = TOLERANCE,
+    tolerance: ArrayLike | None = None,
     max_iterations: ArrayLike = MAX_ITERATIONS,
 ) -> Plan:
     """The optimal values, by value iteration. For many tasks, use `jax.vmap`.
@@ -65,12 +65,13 @@ def solve(
     Args:
         mdp: the task, or the `option_model` of a task and its options.
         options: the options on offer, or None for the primitive actions alone.
-        tolerance: it stops once no value changes in a sweep by more than this share of the
-            smallest reward, or of its own size. Any but the default is also an absolute limit.
+        tolerance: it stops once no value changes in a sweep by more than this, nor by more than
+            this share of the smallest reward or of its own size. None sets only a share, of
+            10⁻⁸, so that the plan doesn't depend on the rewards' unit.
         max_iterations: the most sweeps.
     """
     options, limits = _fit(mdp, options), _limits(tolerance, max_iterations)
-    return _plan(*_unnested(mdp, options), None, *limits, discounts=_surely_discounts(mdp))
+    return _plan(*_unnested(mdp, options), None, *limits)
 
 
 def evaluate(
@@ -78,7 +79,7 @@ def evaluate(
     policy: ArrayLike,
     options: OptionSet | None = None,
     *,
-    tolerance: ArrayLike = TOLERANCE,
+    tolerance: ArrayLike | None = None,
     max_iterations: ArrayLike = MAX_ITERATIONS,
 ) -> Plan:
     """The values of a policy: a slot for each state [S], or a probability for each slot [S, M].
@@ -89,17 +90,12 @@ def evaluate(
     options = _fit(mdp, options)
     available = mdp.available if options is None else offered_slots(mdp, options)  # type: ignore[arg-type]
     chances, limits = slot_chances(policy, available), _limits(tolerance, max_iterations)
-    return _plan(*_unnested(mdp, options), chances, *limits, discounts=_surely_discounts(mdp))
+    return _plan(*_unnested(mdp, options), chances, *limits)
 
 
-@functools.partial(jax.jit, static_argnames="discounts")
+@jax.jit
 def _plan(
-    problem: Any,
-    options: Any,
-    chances: jax.Array | None,
-    tolerance: jax.Array,
-    most: jax.Array,
-    discounts: bool,
+    problem: Any, options: Any, chances: jax.Array | None, tolerance: Tolerance, most: jax.Array
 ) -> Plan:
     # The search sees no derivatives; they are attached to its result.
     inputs = jax.lax.stop_gradient((problem, options, chances, tolerance, most))
@@ -115,9 +111,7 @@ def _plan(
     most = jnp.maximum(most, enough.astype(jnp.int32))
     estimate = differentiable(functools.partial(_sweep, backup, chances), found.estimate, most)
     q = jnp.where(backup.available, jnp.concatenate(backup(estimate)[0]), -jnp.inf).T
-    policy = jnp.argmax(q, axis=1)
-    if not discounts:
-        policy = _undiscounted_policy(*jax.lax.stop_gradient((problem, options, q)))
+    policy = best_policy(_backup_of(*inputs[:2]), found.estimate, jax.lax.stop_gradient(q).T)
     return Plan(
         values=estimate[0],
         q=q,
@@ -126,20 +120,6 @@ def _plan(
         error_bound=found.error_bound,
         iterations=found.iterations,
     )
-
-
-def _surely_discounts(problem: MDP | OptionModel) -> bool:
-    """Whether γ is known to be below 1 by more than rounding, which saves compiling for that."""
-    if isinstance(problem, OptionModel) or is_traced(problem.discount):
-        return False
-    return bool(np.asarray(problem.discount) < 0.9999)
-
-
-def _undiscounted_policy(problem: Any, options: Any, q: jax.Array) -> jax.Array:
-    backup, best = _backup_of(problem, options), q.max(axis=1)
-    traits = backup.traits()
-    slack = traits.rounding * abs(best)
-    return arriving_policy(backup, q.T, slack, needed=traits.modulus >= 1 - traits.rounding)
 
 
 class _Found(NamedTuple):
@@ -151,19 +131,16 @@ class _Found(NamedTuple):
 
 
 def _search(
-    problem: Any, options: Any, chances: jax.Array | None, tolerance: jax.Array, most: jax.Array
+    problem: Any, options: Any, chances: jax.Array | None, tolerance: Tolerance, most: jax.Array
 ) -> _Found:
     backup = _backup_of(problem, options)
-    traits, real, is_default = backup.traits(), backup.zero[0].dtype, tolerance == TOLERANCE
+    traits, real = backup.traits(), backup.zero[0].dtype
     if chances is not None:
         mass = jnp.maximum(1, chances.sum(axis=1).max()).astype(real)
         traits = dataclasses.replace(traits, modulus=traits.modulus * mass)
-    tolerance = tolerance.astype(real)
-    unit = jnp.where(is_default, traits.smallest_reward, jnp.minimum(traits.smallest_reward, 1))
-    traits = dataclasses.replace(traits, smallest_reward=unit)
 
     def phase(index: jax.Array, found: _Found) -> _Found:
-        capped = backup.capped(jnp.where(index == 0, 0, jnp.inf).astype(real))
+        capped = backup.paying(jnp.where(index == 0, jnp.minimum(backup.reward, 0), backup.reward))
         budget = jnp.where(index == 0, most // 2, most - found.iterations)
         sweep = functools.partial(_sweep, capped, chances)
         progress = iterate(sweep, found.estimate, traits, tolerance, budget)
@@ -176,15 +153,15 @@ def _search(
     # Undiscounted, a free loop would keep for good a gain that an early sweep saw without the cost
     # behind it. There phase 0 finds the values of the costs alone, and phase 1 rises from below.
     from_below = traits.may_loiter & (traits.modulus >= 1) & (most > 1)
-    start = _Found(backup.zero, jnp.bool_(True), tolerance, jnp.int32(0), traits.modulus)
+    start = _Found(backup.zero, jnp.bool_(True), jnp.zeros((), real), jnp.int32(0), traits.modulus)
     return jax.lax.fori_loop(jnp.where(from_below, 0, 1), 2, phase, start)
 
 
-def _backup_of(problem: Any, options: OptionSet | None) -> StepBackup | ModelBackup:
+def _backup_of(problem: Any, options: OptionSet | None) -> Backup:
     return ModelBackup(problem) if options is None else StepBackup(problem, options)
 
 
-def _sweep(backup: StepBackup | ModelBackup, chances: jax.Array | None, old: Estimate) -> Estimate:
+def _sweep(backup: Backup, chances: jax.Array | None, old: Estimate) -> Estimate:
     """V(s) ← max Q(s, ·), or its mean under `chances`; 0 in a state with no choice."""
     blocks, running = backup(old)
     available = backup.available
@@ -220,11 +197,13 @@ def _unnested(problem: Any, options: OptionSet | None) -> tuple[Any, OptionSet |
     )
 
 
-def _limits(tolerance: ArrayLike, max_iterations: ArrayLike) -> tuple[Any, Any]:
-    check_number("tolerance", tolerance, 0)
+def _limits(tolerance: ArrayLike | None, max_iterations: ArrayLike) -> tuple[Tolerance, jax.Array]:
+    relative, absolute = (RELATIVE_TOLERANCE, np.inf) if tolerance is None else (tolerance,) * 2
+    check_number("tolerance", relative, 0)
     if not is_traced(max_iterations):
         check_count("max_iterations", np.asarray(max_iterations).tolist(), 1, 2**30)
-    return jnp.asarray(tolerance, float), jnp.asarray(max_iterations, jnp.int32)
+    limits = Tolerance(jnp.asarray(relative, float), jnp.asarray(absolute, float))
+    return limits, jnp.asarray(max_iterations, jnp.int32)
 
 
 def slot_chances(policy: Any, available: jax.Array) -> jax.Array:
