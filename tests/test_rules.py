@@ -12,6 +12,7 @@ from programs import MODES, WRITES, assert_same, on_both, wild_indices
 from support import keys
 
 from jaxopts.compiler.expansions import EXPANSIONS
+from jaxopts.compiler.primitive import compiled
 from jaxopts.compiler.rules import RULES
 
 pytestmark = pytest.mark.usefixtures("optimising", "x64")
@@ -248,3 +249,15 @@ def test_these_tests_reach_every_rule():
         "pvary",
         "reshard",
     }
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_long_sums_lose_no_more_than_a_few_roundings(dtype):
+    def sums(x):
+        return x.sum(), x @ jnp.ones_like(x), x.cumsum()[-1]
+
+    terms = np.full((2, 10**6 + 3), 0.1, dtype)
+    terms[1, 777] = np.inf
+    for total in jax.vmap(lambda x: compiled(sums, "compiled", x))(terms):
+        exact = [terms.shape[1] * float(terms[0, 0]), np.inf]
+        np.testing.assert_allclose(total, exact, rtol=2 * np.finfo(dtype).eps)

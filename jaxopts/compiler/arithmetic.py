@@ -29,6 +29,13 @@ def add(a: Value, b: Value) -> Value:
     return a | b if a.dtype == BOOL else a + b
 
 
+def two_sum(a: Any, b: Any) -> tuple[Any, Any]:
+    """a + b, and exactly what rounding took off it (Knuth), which is NaN unless it is finite."""
+    total = a + b
+    b_part = total - a
+    return total, (a - (total - b_part)) + (b - b_part)
+
+
 def maximum(a: Value, b: Value) -> Value:
     """The larger number, or NaN if either is."""
     return intrinsic("maximum", a, b) if a.dtype.kind == "f" else where(a > b, a, b)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.random import threefry_prng_impl as threefry
 
+from jaxopts.compiler.arithmetic import two_sum
 from jaxopts.compiler.lanes import SMALL
 from jaxopts.compiler.unsupported import Unsupported
 
@@ -26,11 +27,22 @@ def _running(combine: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
                 totals.append(combine(totals[-1], item))
             result = jnp.stack(totals, axis)
         else:
-            rest = jax.lax.scan(lambda a, b: (combine(a, b),) * 2, items[0], items[1:])[1]
+            if combine is jax.lax.add and x.dtype.kind == "f" and len(items) > SMALL:
+                rest = jax.lax.scan(_add_exactly, (items[0], jnp.zeros_like(items[0])), items[1:])[
+                    1
+                ]
+            else:
+                rest = jax.lax.scan(lambda a, b: (combine(a, b),) * 2, items[0], items[1:])[1]
             result = jnp.moveaxis(jnp.concatenate([items[:1], rest]), 0, axis)
         return jnp.flip(result, axis) if reverse else result
 
     return accumulate
+
+
+def _add_exactly(carry: tuple[jax.Array, jax.Array], item: jax.Array) -> tuple[Any, jax.Array]:
+    """One step of a running sum, which carries what has been rounded off beside its total."""
+    total, lost = two_sum(carry[0], item + carry[1])
+    return (total, jnp.where(jnp.isnan(lost), 0, lost)), total
 
 
 def _of_each_key(function: Callable[..., jax.Array], keys: jax.Array, *others: Any) -> jax.Array:

@@ -11,12 +11,15 @@ import numpy as np
 from jaxopts.compiler import arithmetic
 from jaxopts.compiler.arrays import SPAN, Array
 from jaxopts.compiler.code import Cell, Value, shuffle, where
-from jaxopts.compiler.indices import Index, ramp, ravel, unravel
+from jaxopts.compiler.indices import Index, plus, ramp, ravel, unravel
 from jaxopts.compiler.lanes import SMALL, Lanes
 from jaxopts.compiler.program import Operation, Variable
 from jaxopts.compiler.shapes import Coordinates, by_coordinates
 
 State = tuple[Value, ...]
+
+_BLOCK = 16 * SPAN
+"""A long sum of floats is rounded like one of this many, however long it is."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -139,6 +142,8 @@ def _folded(
             return fold.end(functools.reduce(fold.merge, map(state, range(count)))).astype(
                 result.dtype
             )
+        if fold is FOLDS["reduce_sum"] and result.dtype.kind == "f" and count >= 2 * _BLOCK:
+            return _in_blocks(code, count, state)
         return fold.end(_in_a_loop(code, fold, count, state)).astype(result.dtype)
 
     formula = by_coordinates(code, result, sources, element)
@@ -166,6 +171,22 @@ def _in_a_loop(code: Lanes, fold: Fold, count: int, state: Callable[[Index], Sta
         moved = [(lane + width) % SPAN for lane in range(SPAN)]
         total = fold.merge(total, tuple(shuffle(value, value, moved) for value in total))
     return through([Cell.holding(value.lane(0)) for value in total], whole, count, 1)
+
+
+def _in_blocks(code: Lanes, count: int, state: Callable[[Index], State]) -> Value:
+    """Sums blocks of elements, and adds those up without losing what each addition rounds off."""
+
+    def block(start: Index, length: int) -> Value:
+        return _in_a_loop(code, FOLDS["reduce_sum"], length, lambda at: state(plus(at, start)))[0]
+
+    first = _BLOCK + count % _BLOCK
+    total = Cell.holding(block(0, first))
+    lost = Cell.holding(code.number(0, total.dtype))
+    for start in code.count(first, count, _BLOCK):
+        new_total, new_lost = arithmetic.two_sum(total.get(), block(start, _BLOCK) + lost.get())
+        total.set(new_total)
+        lost.set(where(new_lost == new_lost, new_lost, 0))
+    return total.get()
 
 
 def _in_order(axes: Sequence[int], coordinates: Coordinates) -> Coordinates:
