@@ -124,7 +124,9 @@ def test_option_critic_descends_the_gradients_of_its_objectives(optimiser):
     last, no = Step(s, a, jnp.float32(1.5), jnp.float32(0.8)), jnp.bool_(False)
     choice = {"state": s, "slot": 3 + 1, "duration": 1, "reward": 1.5, "discount": 0.8, "step": 0}
     flags = {"finished": ~no, "terminated": no, "episode_ended": no}
-    experience = Experience(**choice, **flags, next_state=t, last=last, draws=jnp.full(2, 0.999))
+    experience = Experience(
+        **choice, **flags, next_state=t, last=last, draws=jnp.full(2, 0.999), spans=()
+    )
     new = jax.jit(type(agent).update)(agent, old, experience)
 
     beta, q = jax.nn.sigmoid(old.termination_logits[t, 1]), old.option_values

@@ -96,6 +96,13 @@ def test_a_set_of_version_2_keeps_its_room():
     assert options.put(1, walk_to_the_end()).menu[0].tolist() == [0, 1, 2]
 
 
+def test_a_set_of_version_3_knows_its_world():
+    options = jo.OptionSet.load(STORED / "version-3" / "options.npz")
+    assert jo.solve(jo.domains.open_grid(2, 3).task(), options).converged
+    with pytest.raises(ValueError, match="other labels or cells"):
+        jo.solve(jo.domains.open_grid(3, 2).task(), options)
+
+
 def test_leaderboard_entries_of_version_1_give_the_table_that_they_gave():
     entries = {}
     for path in (STORED / "entries-version-1").glob("*.nc"):

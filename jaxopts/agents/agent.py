@@ -23,7 +23,8 @@ class Setting:
         available: [S, A] the actions that the MDP allows, whether or not they are on offer.
         options: the options on offer.
         outcomes: K, the most states that one action can lead to; static.
-        fresh: [M] for `resume`, the slots of a room whose option has changed; or None if none can.
+        fresh: [M] for `resume`, the slots in which an option has changed; or None if none can.
+        changed: [] for `resume`, whether the task's transitions or rewards may have changed.
         new_task: for `resume`, whether another task begins, and not just a later part of a run.
     """
 
@@ -34,6 +35,7 @@ class Setting:
     options: OptionSet
     outcomes: int = dataclasses.field(metadata={"static": True})
     fresh: jax.Array | None = None
+    changed: jax.Array | bool = True
     new_task: bool = dataclasses.field(default=False, metadata={"static": True})
 
 
@@ -107,7 +109,29 @@ class Experience:
     step: jax.Array
     last: Step
     draws: jax.Array
-    spans: tuple[Span, ...] = ()
+    spans: tuple[Span, ...]
+
+    @classmethod
+    def cut_off(
+        cls, state: jax.Array, step: jax.Array, discount: jax.Array, depth: int
+    ) -> "Experience":
+        """What tells an agent that its episode is over, with nothing to learn from."""
+        zero, no = jnp.int32(0), jnp.bool_(False)
+        return cls(
+            state=state,
+            slot=zero,
+            duration=zero,
+            reward=0 * discount,
+            discount=discount,
+            next_state=state,
+            finished=no,
+            terminated=no,
+            episode_ended=~no,
+            step=step,
+            last=Step(state, zero, 0 * discount, discount),
+            draws=jnp.zeros(2, jnp.float32),
+            spans=(Span(state, zero, zero, 0 * discount, discount, no, no),) * depth,
+        )
 
 
 class Agent(Protocol):

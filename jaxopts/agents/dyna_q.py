@@ -11,7 +11,15 @@ from jaxopts.agents.macro_q import MacroQ, SlotValues
 from jaxopts.agents.model_based import MAX_ENTRIES
 from jaxopts.agents.rows import epsilon_greedy, state_value
 from jaxopts.agents.step_tally import empty_step_tally, with_step
-from jaxopts.agents.tally import MAX_SAMPLES, UNAVAILABLE, Tally, empty_tally, record, rediscounted
+from jaxopts.agents.tally import (
+    MAX_SAMPLES,
+    UNAVAILABLE,
+    Tally,
+    empty_tally,
+    on_probation,
+    record,
+    rediscounted,
+)
 from jaxopts.core.checks import check_scalar, check_whole
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
@@ -87,6 +95,7 @@ class DynaQ(MacroQ):
         """Keeps the values and the samples, but for those that a new option or γ makes wrong."""
         empty, table = self.init(setting)._tallies, renewed(q.q, setting.q, setting)
         steps, *options = map(rediscounted, q._tallies, empty)
+        steps = on_probation(steps, setting.changed)
         tallies = steps, *(renewed(each, empty[1], _of_options(setting)) for each in options)
         values = jax.vmap(state_value)(table)
         return dataclasses.replace(q, q=table, _tallies=tallies, _values=values)

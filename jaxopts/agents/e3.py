@@ -46,7 +46,8 @@ class E3:
 
     def resume(self, memory: ModelMemory, setting: Setting) -> ModelMemory:
         """Keeps the samples, and plans again if γ or c has changed."""
-        return model_based.resumed(memory, self.init(setting), setting)
+        memory = model_based.resumed(memory, self.init(setting), setting)
+        return model_based.watchful(memory, setting)
 
     def choose(
         self, memory: ModelMemory, state: jax.Array, draws: jax.Array, step: jax.Array
@@ -55,11 +56,13 @@ class E3:
         return memory._policy[state]
 
     def update(self, memory: ModelMemory, experience: Experience) -> ModelMemory:
-        """Counts a finished choice."""
-        return model_based.counted(memory, experience, MAX_SAMPLES)[0]
+        """Counts a finished choice. In a changed task, a count that doubles needs a plan."""
+        memory, count = model_based.counted(memory, experience, MAX_SAMPLES)
+        due = memory._changed & model_based.has_doubled(count, memory._c)
+        return dataclasses.replace(memory, _stale=memory._stale | due)
 
     def needs_plan(self, memory: ModelMemory) -> jax.Array:
-        """Whether a state has become known."""
+        """Whether the model has changed in a way that matters."""
         return memory._stale
 
     def plan(self, memory: ModelMemory) -> ModelMemory:

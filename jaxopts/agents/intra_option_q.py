@@ -13,7 +13,7 @@ from jaxopts.agents.rates import SlotRates, rate_at
 from jaxopts.agents.rows import state_value
 from jaxopts.core.checks import check_switch
 from jaxopts.core.mdp import MDP
-from jaxopts.core.options import OptionSet
+from jaxopts.core.options import EMPTY, OptionSet
 from jaxopts.core.picks import distinct_picks, stop_chances
 from jaxopts.core.pytrees import checked_pytree
 
@@ -91,10 +91,11 @@ class IntraOptionQ(SlotRates):
         )
 
     def resume(self, memory: OptionValues, setting: Setting) -> OptionValues:
-        """The values so far are the first estimates, but for an option that is new in its room."""
-        kept, room = jnp.ones(memory.running.shape[1], bool), setting.options._room
+        """The values so far are the first estimates, but for an option that has changed."""
+        kept, menu = jnp.ones(memory.running.shape[1], bool), setting.options.menu
         if setting.fresh is not None:
-            kept = kept.at[-room:].set(~setting.fresh[-room:])
+            changed = jnp.where(setting.fresh[None, -menu.shape[1] :], menu, EMPTY)
+            kept = kept.at[changed].set(False, mode="drop", wrap_negative_indices=False)
         return dataclasses.replace(
             self.init(setting),
             q=renewed(memory.q, setting.q, setting),

@@ -12,15 +12,17 @@ from jax.typing import ArrayLike
 
 from jaxopts.agents.advancing import advance, prepared
 from jaxopts.agents.agent import Agent, check_methods, table_of
+from jaxopts.agents.origin import Origin, origin_of
 from jaxopts.agents.own_options import with_room
 from jaxopts.agents.recorder import Log, PointRecorder, Recorder, Records, checked_recorders
-from jaxopts.agents.resuming import fitted, restarted, resumed
+from jaxopts.agents.resuming import changed_setting, check_fit, fitted, restarted, resumed
 from jaxopts.agents.step import RunState, Simulator
 from jaxopts.compiler.primitive import BACKENDS, Backend, compiled
-from jaxopts.core.checks import check_count, check_shape, refuse_where, unknown
+from jaxopts.core.checks import check_count, check_shape, unknown
 from jaxopts.core.mdp import MDP
-from jaxopts.core.options import OptionSet, fit_options, no_options, offered_slots
+from jaxopts.core.options import OptionSet, fit_options, no_options
 from jaxopts.core.pytrees import is_traced, jit_by_class, unfoldable
+from jaxopts.core.state_names import same_states
 from jaxopts.core.streams import key_words
 
 MAX_STEPS = 2**31 - 1
@@ -79,6 +81,10 @@ def learn(
 ) -> Run:
     """Runs one agent on one MDP. An ensemble is `jax.vmap` of this.
 
+    It refuses options, a state or a memory from a world whose states have other labels or cells,
+    and more than 2³¹ − 1 steps in all. Where `jit` or `vmap` hides that, the run's rewards and
+    values are NaN, and its counts are −1.
+
     Args:
         key: a random key. A draw depends only on it and on the run's step count.
         mdp: the task.
@@ -93,7 +99,8 @@ def learn(
         backend: "auto" compiles the loop where it can, and otherwise leaves it to XLA.
             "compiled" raises a ValueError where it can't, and "xla" never tries. Static.
         episodes: the episodes after which the run stops, if its `steps` last that long.
-        memory: an earlier run's `state.memory`, from which a new run starts on any task.
+        memory: an earlier run's `state`, with whose memory a new run starts on any task; or
+            the memory alone, such as a table Q of your own.
         record: recorders, such as `records.Episodes()`, which fill the run's `records`.
     """
     if not (isinstance(backend, str) and backend in BACKENDS):
@@ -105,16 +112,20 @@ def learn(
         optional_count("episodes", episodes),
     )
     options, recorders = checked_inputs(mdp, agent, options), checked_recorders(record)
+    fits, origin = same_states(options._names, mdp._names), None
     if state is not None:
         if memory is not None:
             raise ValueError(
                 "give either state, to go on with a run, or memory, to start a new one"
             )
-        _check_state(state, steps)
-    if state is not None or memory is not None:
-        _check_slots(state.memory if state is not None else memory, mdp, options)
+        fits &= _check_state(state, steps)
+        fits &= check_fit(state.memory, state._origin, mdp, options, new_run=False)
+    elif memory is not None:
+        memory, origin = _checked_memory(memory)
+        fits &= check_fit(memory, origin, mdp, options, new_run=True)
     problem = key_words(key), mdp, agent, options, limit, budget
-    return _learn(*problem, state, memory, recorders, int(steps), int(points), backend)
+    run = _learn(*problem, state, memory, origin, recorders, int(steps), int(points), backend)
+    return _void_unless(fits, run) if is_traced(fits) else run
 
 
 def train(key: jax.Array, mdp: MDP, agent: Agent, steps: jax.Array) -> Any:
@@ -193,6 +204,7 @@ def _learn(
     episodes: jax.Array | None,
     state: RunState | None,
     memory: Any,
+    origin: Origin | None,
     recorders: tuple[Recorder | PointRecorder, ...],
     steps: int,
     points: int,
@@ -205,8 +217,9 @@ def _learn(
         first = resumed(simulator, state, mdp, options, backend)
     elif memory is not None:
         _check_memory("memory", memory, first.memory)
-        first = fitted(simulator, dataclasses.replace(first, memory=memory), mdp, options)
-        first = restarted(simulator, first, backend)
+        setting = changed_setting(agent, memory, origin, mdp, options)
+        memory = fitted(agent, memory, dataclasses.replace(setting, new_task=True))
+        first = restarted(simulator, dataclasses.replace(first, memory=memory), backend)
     log = Log.begin(words, mdp, options, recorders)
 
     def whole(advance: Callable, simulator: Simulator, episodes: Any, *first: Any) -> Any:
@@ -220,8 +233,24 @@ def _learn(
 
     inputs = simulator, episodes, first, log
     if log.pauses:  # a kernel for each stretch, between which recorders may use all of JAX
-        return scored(first, whole(apart, *inputs), steps)
-    return scored(first, compiled(functools.partial(whole, advance), backend, *inputs), steps)
+        run = scored(first, whole(apart, *inputs), steps)
+    else:
+        run = scored(first, compiled(functools.partial(whole, advance), backend, *inputs), steps)
+    last = dataclasses.replace(run.state, _origin=Origin.of(mdp, options))
+    return dataclasses.replace(run, state=last)
+
+
+def _void_unless(fits: ArrayLike, run: Run) -> Run:
+    """A run that should have been refused can't pass for right, and nor can any that follows it."""
+
+    def void(array: jax.Array) -> jax.Array:
+        is_real = jnp.issubdtype(array.dtype, jnp.floating)
+        return jnp.where(fits, array, jnp.nan) if is_real else array
+
+    run = jax.tree.map(void, run)
+    counts = {n: jnp.where(fits, getattr(run, n), -1) for n in ("episodes", "decisions", "steps")}
+    state = dataclasses.replace(run.state, step=jnp.where(fits, run.state.step, MAX_STEPS))
+    return dataclasses.replace(run, **counts, state=state)
 
 
 def _check_memory(name: str, given: Any, needed: Any) -> None:
@@ -233,21 +262,23 @@ def _check_memory(name: str, given: Any, needed: Any) -> None:
         raise ValueError(f"{name} holds the tables {theirs}, but this run needs {ours}")
 
 
-def _check_state(state: RunState, steps: int) -> None:
+def _check_state(state: RunState, steps: int) -> jax.Array | np.bool_:
+    """Refuses a state that can't take so many more steps. If it is traced, gives whether it can."""
     if not isinstance(state, RunState):
         raise ValueError(f"state must be an earlier run's .state, not {type(state).__name__}")
     check_shape("state.step", state.step, (), "of one run")
-    if not is_traced(state.step) and int(state.step) + steps > MAX_STEPS:
+    if is_traced(state.step):
+        return state.step <= MAX_STEPS - steps
+    if int(state.step) + steps > MAX_STEPS:
         raise ValueError(f"a run takes at most {MAX_STEPS:,} steps in all")
+    return np.True_
 
 
-def _check_slots(memory: Any, mdp: MDP, options: OptionSet) -> None:
-    if isinstance(memory, Run | RunState) or not hasattr(q := table_of(memory), "shape"):
-        kind = type(memory).__name__
-        raise ValueError(f"memory must be an earlier run's .state.memory, not {kind}")
-    if not is_traced(q, mdp.available, options):
-        empty = ~np.asarray(offered_slots(mdp, options))
-        if empty.shape == q.shape:
-            problem = "the slot is on offer in only one of this run and the run that it continues"
-            differs = (empty != (np.asarray(q) == -np.inf))[:, : q.shape[1] - options._room]
-            refuse_where(differs, q, ("state", "slot"), problem)
+def _checked_memory(given: Any) -> tuple[Any, Origin | None]:
+    """The memory of a state or on its own, and where it was learnt, if that is known."""
+    if isinstance(given, RunState):
+        return given.memory, given._origin
+    if isinstance(given, Run) or not hasattr(table_of(given), "shape"):
+        kind = type(given).__name__
+        raise ValueError(f"memory must be an earlier run's .state.memory or .state, not {kind}")
+    return given, origin_of(given)

@@ -9,7 +9,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxopts.agents.agent import Experience, Setting, renewed
-from jaxopts.agents.tally import Tally, empty_tally, record, rediscounted
+from jaxopts.agents.tally import Tally, empty_tally, on_probation, record, rediscounted
 from jaxopts.compiler.primitive import compiled
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
@@ -34,6 +34,7 @@ class ModelMemory:
     _max_value: jax.Array  # this and c are what the last plan assumed
     _c: jax.Array
     _stale: jax.Array
+    _changed: jax.Array  # whether any samples are from another task
 
 
 def check_problem(name: str, mdp: MDP, options: OptionSet) -> None:
@@ -61,6 +62,7 @@ def first_memory(setting: Setting, max_reward: ArrayLike, c: ArrayLike) -> Model
         _max_value=max_value,
         _c=jnp.asarray(c, jnp.int32),
         _stale=jnp.bool_(False),
+        _changed=jnp.bool_(False),
     )
 
 
@@ -71,7 +73,19 @@ def resumed(memory: ModelMemory, first: ModelMemory, setting: Setting) -> ModelM
     same &= setting.fresh is None or ~setting.fresh.any()
     model = rediscounted(renewed(memory.model, first.model, setting), first.model)
     moved = dataclasses.replace(first, model=model, _stale=jnp.bool_(True))
-    return selected(same, memory, moved)
+    return dataclasses.replace(selected(same, memory, moved), _changed=memory._changed)
+
+
+def watchful(memory: ModelMemory, setting: Setting) -> ModelMemory:
+    """The memory of an agent that goes on sampling, in a task that may have changed."""
+    model = on_probation(memory.model, setting.changed)
+    return dataclasses.replace(memory, model=model, _changed=memory._changed | setting.changed)
+
+
+def has_doubled(count: jax.Array, c: jax.Array) -> jax.Array:
+    """Whether a count is one of 2c, 4c, 8c, …"""
+    multiple, rest = jnp.divmod(count, c)
+    return (rest == 0) & (multiple > 1) & (multiple & (multiple - 1) == 0)
 
 
 def counted(

@@ -4,7 +4,6 @@ import dataclasses
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
 from jaxopts.agents import model_based, tally
 from jaxopts.agents.agent import Experience, Setting
@@ -55,7 +54,8 @@ class RMax:
 
     def resume(self, memory: ModelMemory, setting: Setting) -> ModelMemory:
         """Keeps the samples, and plans again if γ, R_max or c has changed."""
-        return model_based.resumed(memory, self.init(setting), setting)
+        memory = model_based.resumed(memory, self.init(setting), setting)
+        return model_based.watchful(memory, setting) if self.refresh else memory
 
     def choose(
         self, memory: ModelMemory, state: jax.Array, draws: jax.Array, step: jax.Array
@@ -78,8 +78,7 @@ class RMax:
             unknown = memory.model._counts[experience.state, experience.slot] < self.c
             return unless_idle(counted, experience.finished & unknown, memory)
         memory, count = model_based.counted(memory, experience, MAX_SAMPLES)
-        multiple, rest = jnp.divmod(count, jnp.asarray(self.c, jnp.int32))
-        doubled = (rest == 0) & (multiple > 1) & (multiple & (multiple - 1) == 0)
+        doubled = model_based.has_doubled(count, memory._c)
         return dataclasses.replace(memory, _stale=memory._stale | doubled)
 
     def needs_plan(self, memory: ModelMemory) -> jax.Array:

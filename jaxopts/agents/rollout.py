@@ -15,6 +15,7 @@ from jaxopts.compiler.primitive import compiled
 from jaxopts.core.checks import check_count, check_scalar, check_whole
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import EMPTY, OptionSet, fit_options, offered_slots
+from jaxopts.core.state_names import same_states
 from jaxopts.core.streams import key_words, weighted
 from jaxopts.planning.solve import slot_chances
 
@@ -65,6 +66,7 @@ def rollout(
         steps: the length of the trajectory; static.
         episode_limit: the steps after which an episode is cut off.
         start: the first state. By default it is drawn, as those of later episodes always are.
+            A traced one that is no state makes every reward NaN.
     """
     check_count("steps", steps, 1, MAX_POINTS)
     options, limit = fit_options(mdp, options), optional_count("episode_limit", episode_limit)
@@ -112,7 +114,10 @@ def _rollout(
 
         return jax.lax.scan(step, first, length=steps)[1]
 
-    return compiled(whole, "auto", simulator, first)
+    path = compiled(whole, "auto", simulator, first)
+    is_state = (first.position >= 0) & (first.position < mdp.num_states)
+    valid = is_state & same_states(options._names, mdp._names)
+    return dataclasses.replace(path, reward=jnp.where(valid, path.reward, jnp.nan))
 
 
 def _as_step(experience: Experience) -> Trajectory:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxopts.agents.agent import Experience, Setting, Span, Step, table_of
+from jaxopts.agents.origin import Origin, note_origin
 from jaxopts.agents.own_options import check_own_options, own_action, own_ending, room_of
 from jaxopts.agents.repertoire import Repertoire
 from jaxopts.compiler.primitive import Backend, compiled
@@ -14,7 +15,6 @@ from jaxopts.core import streams
 from jaxopts.core.environment import Environment
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import EMPTY, OptionSet, slot_table
-from jaxopts.core.picks import marks_of
 from jaxopts.core.pytrees import selected
 from jaxopts.core.starts import Starts
 from jaxopts.core.streams import open_uniform, threefry, uniform
@@ -73,7 +73,11 @@ class RunState:
     step: jax.Array
     _episode_step: jax.Array
     _stack: tuple[Choice, ...]  # the agent's choice, its callee, that one's callee, and so on
-    _marks: jax.Array | None  # those of the rows that are stochastic, nested or in a room
+    _origin: Origin | None = None  # which the loop has no use for
+
+    def __post_init__(self) -> None:
+        if isinstance(self._origin, Origin):
+            note_origin(self.memory, self._origin)
 
     @property
     def q(self) -> jax.Array:
@@ -108,16 +112,7 @@ def first_state(simulator: "Simulator", mdp: MDP, options: OptionSet, backend: B
         _episode_step=zero,
         _stack=(Choice(zero, zero, zero, zero, zero, real, real).dropped(),)
         * options._tables.depth,
-        _marks=marks_for(mdp, options),
     )
-
-
-def marks_for(mdp: MDP, options: OptionSet) -> jax.Array | None:
-    """What tells a run that goes on whether its options have changed. Plain ones need nothing."""
-    if not options._tables.plain:
-        return marks_of(mdp.available, options._tables)
-    room = options._tables.rows(slice(-options._room, None))
-    return marks_of(mdp.available, room) if options._room else None
 
 
 class Simulator(NamedTuple):
@@ -226,7 +221,6 @@ class Simulator(NamedTuple):
             step=run.step + tick,
             _episode_step=episode_step,
             _stack=selected(awake, (*stack,), run._stack),
-            _marks=run._marks,
         )
         return after, experience
 

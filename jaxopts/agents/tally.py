@@ -110,28 +110,53 @@ def is_known(tally: Tally, c: ArrayLike) -> jax.Array:
 
 
 def record(tally: Tally, experience: Experience, most: ArrayLike) -> tuple[Tally, jax.Array]:
-    """Adds a finished choice unless its pair has `most` samples. Also gives its new count, or 0."""
+    """Adds a finished choice unless its pair has `most` samples. Also gives its new count, or 0.
+
+    If a pair's places are all taken by other end states, the world must have changed. Then its
+    earlier samples no longer hold, and it starts again with this one.
+    """
     pair, real = (experience.state, experience.slot), tally._sums.dtype
     # Read again after the write, the old count would make a GPU copy the table.
     count = jax.lax.optimization_barrier(tally._counts[pair])
-    kept = experience.finished & (count < most)
-    share, outcome, successors = kept.astype(real), experience.next_state, tally._successors
-    if successors is not None:
-        seen = successors[pair]
-        fits = (seen == experience.next_state) | (seen < 0)
-        outcome = jnp.where(fits.any(), fits.argmax(), len(seen) - 1)
-        is_new = kept & (seen[outcome] < 0) & ~experience.terminated
-        change = jnp.where(is_new, experience.next_state + 1, 0)
-        successors = successors.at[*pair, outcome].add(change)
-    sums = share * jnp.stack([experience.reward, experience.duration.astype(real)])
-    after = Tally(
-        _counts=tally._counts.at[pair].add(kept.astype(jnp.int32)),
-        _sums=tally._sums.at[pair].add(sums),
-        _weights=tally._weights.at[*pair, outcome].add(share * experience.discount),
-        _successors=successors,
-        _discount=tally._discount,
+    kept, arrival = experience.finished & (count < most), experience.next_state
+    sums = jnp.stack([experience.reward, experience.duration.astype(real)])
+    if tally._successors is None:
+        after = dataclasses.replace(
+            tally,
+            _counts=tally._counts.at[pair].add(kept.astype(jnp.int32)),
+            _sums=tally._sums.at[pair].add(jnp.where(kept, sums, 0)),
+            _weights=tally._weights.at[*pair, arrival].add(jnp.where(kept, experience.discount, 0)),
+        )
+        return after, jnp.where(kept, count + 1, 0)
+    seen = tally._successors[pair]
+    fits = (seen == arrival) | (seen < 0)
+    outdated = experience.finished & ~experience.terminated & ~fits.any()
+    outdated &= kept | (count == MAX_SAMPLES)
+    kept |= outdated
+    here = (jnp.arange(len(seen)) == fits.argmax()) & kept & ~experience.terminated
+    count = jnp.where(outdated, 0, count) + kept.astype(jnp.int32)
+
+    def added(table: jax.Array, terms: jax.Array) -> jax.Array:
+        return table.at[pair].set(jnp.where(outdated, 0, table[pair]) + terms)
+
+    seen = jnp.where(here, arrival, jnp.where(outdated, -1, seen))
+    after = dataclasses.replace(
+        tally,
+        _counts=tally._counts.at[pair].set(count),
+        _sums=added(tally._sums, jnp.where(kept, sums, 0)),
+        _weights=added(tally._weights, jnp.where(here, experience.discount, 0)),
+        _successors=tally._successors.at[pair].set(seen),
     )
-    return after, jnp.where(kept, count + 1, 0)
+    return after, jnp.where(kept, count, 0)
+
+
+def on_probation(tally: Tally, changed: ArrayLike) -> Tally:
+    """Once the world has `changed`, a pair starts again at any end state that is new to it."""
+    if (seen := tally._successors) is None:
+        return tally
+    return dataclasses.replace(
+        tally, _successors=jnp.where(changed & (seen < 0), seen[..., :1], seen)
+    )
 
 
 def means(tally: Tally) -> tuple[jax.Array, jax.Array, jax.Array]:

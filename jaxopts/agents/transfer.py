@@ -12,7 +12,7 @@ from jaxopts.agents.loop import MAX_STEPS, Run, point_by_point, scored
 from jaxopts.agents.own_options import with_room
 from jaxopts.agents.recorder import Log, Recorder
 from jaxopts.agents.resuming import fitted, restarted
-from jaxopts.agents.step import RunState
+from jaxopts.agents.step import RunState, setting_of
 from jaxopts.compiler.primitive import Backend, compiled
 from jaxopts.core.lockstep import in_any_run
 from jaxopts.core.options import OptionSet
@@ -80,9 +80,9 @@ def learn_changing(
         simulator, new = prepared(words, mdp, agent, options, episode_limit, backend)
 
         def change(run: RunState, log: Log) -> tuple[RunState, Log]:
-            kept = fitted(simulator, run, mdp, options)
-            memory = selected(changes.keep, kept.memory, new.memory)
-            begun = restarted(simulator, dataclasses.replace(kept, memory=memory), backend)
+            setting = dataclasses.replace(setting_of(mdp, options), new_task=True)
+            memory = selected(changes.keep, fitted(agent, run.memory, setting), new.memory)
+            begun = restarted(simulator, dataclasses.replace(run, memory=memory), backend)
             return selected(name != old_name, (begun, log.resumed(mdp, options)), (run, log))
 
         run, log = jax.lax.cond(in_any_run(name != old_name), change, lambda *x: x, run, log)

@@ -55,7 +55,7 @@ def discover(
     """Find options, audit them, and save or draw them."""
     from jaxopts import OptionSet
     from jaxopts.core.checks import check_count, naming, plain_name
-    from jaxopts.core.options import EMPTY, count_options, fit_options
+    from jaxopts.core.options import EMPTY, count_options, fit_options, for_world
 
     source.check_output(out)
     source.check_output(plot, PICTURES)
@@ -73,7 +73,7 @@ def discover(
             sets.append(fit_options(world.dynamics, saved))
     found = functools.reduce(operator.add, sets + _run(calls, world, seed))
     if out is not None:
-        found.save(out)
+        for_world(found, world.dynamics).save(out)
     facts: dict[str, Any] = {
         "source": source.name,
         "method": method,

@@ -11,7 +11,7 @@ class Goal(NamedTuple):
 
     Attributes:
         number: [] 1 + the goal's state. It is 0 if there is none, or the tables show it already.
-        reward: [] what the step into it pays.
+        reward: [] what the step into it pays. If that is NaN, so is every reward.
         replaces: [] whether that is in place of the step's own reward, or on top of it.
     """
 
@@ -29,7 +29,8 @@ def outcome_with_goals(
 ) -> tuple[jax.Array, jax.Array]:
     """A step's reward and whether it ends the episode, given whether it leaves or enters a goal."""
     reward = jnp.where(enters, goal.reward + jnp.where(goal.replaces, 0, reward), reward)
-    return jnp.where(leaves, 0, reward), ends | enters | leaves
+    reward = jnp.where(jnp.isnan(goal.reward), jnp.nan, jnp.where(leaves, 0, reward))
+    return reward, ends | enters | leaves
 
 
 @jax.jit

@@ -32,6 +32,7 @@ from jaxopts.core.pytrees import (
     unchecked_replace,
 )
 from jaxopts.core.stacking import stacked_fields
+from jaxopts.core.state_names import unknown_names
 
 SUM_TOLERANCE = 1e-5
 _PAIR = ("state", "action")
@@ -80,6 +81,7 @@ class MDP:
     reward_noise: jax.Array | None  # type: ignore[misc]
     # Every MDP has this leaf, so that any two of one shape can be stacked.
     _goal: Goal = dataclasses.field(init=False, repr=False)
+    _names: jax.Array = dataclasses.field(repr=False)  # type: ignore[misc]  # see `state_names`
 
     def __init__(
         self,
@@ -92,6 +94,7 @@ class MDP:
         available: Any = None,
         start: Any = None,
         reward_noise: ArrayLike | None = None,
+        _names: jax.Array | None = None,
     ) -> None:
         successors, probabilities, rewards = map(as_given, (successors, probabilities, rewards))
         shape = successors.shape
@@ -111,13 +114,14 @@ class MDP:
         vars(self).update(
             successors=as_array(_states(successors), np.int32),
             probabilities=as_array(probabilities, real),
-            rewards=as_array(rewards, real),
+            rewards=as_array(_rewards(rewards, successors, probabilities), real),
             terminates=as_flags("terminates", terminates, _PAIR),
             available=as_flags("available", available, _PAIR),
             start=as_array(np.full(shape[0], 1 / shape[0]) if start is None else start, real),
             discount=as_array(discount, real),
             reward_noise=None if reward_noise is None else as_array(reward_noise, real),
             _goal=_no_goal(real),
+            _names=unknown_names() if _names is None else _names,
         )
         self._check_shapes()
         self._check_values()
@@ -263,6 +267,14 @@ def _states(successors: Any) -> Any:
     problem = f"successor {{}} is not a state from 0 to {last}"
     refuse_where((successors < 0) | (successors > last), successors, _PAIR, problem)
     return successors
+
+
+def _rewards(rewards: Any, successors: Any, chances: Any) -> Any:
+    """The rewards, with NaN for each possible outcome whose traced successor is no state."""
+    if not (is_traced(successors) and successors.shape == rewards.shape == chances.shape):
+        return rewards
+    astray = (successors.astype(jnp.uint32) >= len(successors)) & (chances > 0)
+    return jnp.where(astray, jnp.nan, rewards)
 
 
 def check_one_task(mdp: Any, name: str = "mdp") -> None:

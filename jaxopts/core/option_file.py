@@ -9,14 +9,14 @@ import numpy as np
 from jaxopts.core.files import check_version, read_arrays, write_atomically
 from jaxopts.core.option_tables import MAX_DEPTH, Nesting
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _NAMES = ("menu", "rows", "policy", "termination", "primitives")
 _CALLS = ("first", "count", "initiation", "depth", "most")
 
 
 def write_options(path: Path, fields: dict[str, Any]) -> None:
-    """Stores the fields of an `OptionSet`. A plain set has version 1, which any release reads."""
+    """Stores the fields of an `OptionSet`."""
     arrays: dict[str, Any] = {name: np.asarray(fields[_field(name)]) for name in _NAMES}
     if arrays["menu"].ndim != 2:
         raise ValueError("a file holds one option set, not a batch of them")
@@ -26,11 +26,9 @@ def write_options(path: Path, fields: dict[str, Any]) -> None:
         used, rows = np.unique(arrays["rows"], return_inverse=True)
         arrays |= {name: arrays[name][used] for name in ("policy", "termination")}
         arrays["rows"] = rows.astype(np.int32)
-    if nesting or fields["_room"] or arrays["policy"].ndim == 3:
-        arrays |= {"format_version": FORMAT_VERSION, "room": fields["_room"]}
+    arrays |= {"room": fields["_room"], "actions": fields["_actions"] or 0}
     content = io.BytesIO()
-    arrays.setdefault("format_version", 1)
-    np.savez_compressed(content, **arrays, actions=fields["_actions"] or 0)
+    np.savez_compressed(content, **arrays, names=fields["_names"], format_version=FORMAT_VERSION)
     write_atomically(path, content.getvalue())
 
 
@@ -42,9 +40,11 @@ def read_options(path: Path) -> dict[str, Any]:
     if not {"format_version", "actions", *_NAMES} <= set(arrays):
         raise ValueError(f"{path} is not an option set that jaxopts saved")
     room, calls = arrays.get("room", np.array(0)), [arrays.get(f"calls_{name}") for name in _CALLS]
+    names = arrays.get("names", np.zeros(2, np.uint32))
     nested = any(array is not None for array in calls)
     if not (
         _is_consistent(*(arrays[name] for name in (*_NAMES, "actions")), room=room)  # type: ignore[misc]
+        and (names.shape, names.dtype) == ((2,), np.uint32)
         and (not nested or _calls_fit(arrays["termination"].shape, *map(np.asarray, calls)))
         and arrays["policy"].shape[2:] in ((), (arrays["actions"] + arrays.get("calls_most", 0),))
     ):
@@ -53,7 +53,11 @@ def read_options(path: Path) -> dict[str, Any]:
     if nested:
         parts: Any = {name: arrays[f"calls_{name}"] for name in _CALLS}
         fields["_nesting"] = Nesting(**parts | {name: int(parts[name]) for name in _CALLS[3:]})
-    return fields | {"_actions": int(arrays["actions"]) or None, "_room": int(room)}
+    return fields | {
+        "_actions": int(arrays["actions"]) or None,
+        "_room": int(room),
+        "_names": names,
+    }
 
 
 def _field(name: str) -> str:

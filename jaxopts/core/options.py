@@ -35,6 +35,7 @@ from jaxopts.core.pytrees import (
     is_traced,
     unchecked_replace,
 )
+from jaxopts.core.state_names import check_states, shared_names, unknown_names
 
 MAX_ROOM, MAX_ROOM_ENTRIES = 2**16, 2**28
 
@@ -62,6 +63,7 @@ class OptionSet:
     _nesting: Nesting | None = None
     # So many of the last options each have one of the last rows and columns to themselves.
     _room: int = dataclasses.field(default=0, metadata={"static": True})
+    _names: jax.Array = dataclasses.field(default_factory=unknown_names)  # of its world's states
 
     @classmethod
     def from_arrays(
@@ -112,7 +114,7 @@ class OptionSet:
         options = from_tables(menu, rows, *own, actions=actions, primitives=primitives)
         if actions:
             check_entries(own, options._rows, actions)
-        return options
+        return options if calls is None else unchecked_replace(options, _names=calls._names)
 
     @classmethod
     def room(cls, count: int, states: int, actions: int) -> "OptionSet":
@@ -156,7 +158,8 @@ class OptionSet:
 
         numbers = self.num_options - back + jnp.arange(count, dtype=jnp.int32)
         menu = written(self.menu, jnp.where(new.initiation.T, numbers[None], EMPTY), axis=1)
-        return unchecked_replace(self, menu=menu, **_fields(jax.tree.map(written, old, tables)))
+        fields = _fields(jax.tree.map(written, old, tables))
+        return unchecked_replace(self, menu=menu, **fields, _names=_common_names(self, new))
 
     @classmethod
     def stack(cls, sets: Sequence["OptionSet"]) -> "OptionSet":
@@ -176,6 +179,7 @@ class OptionSet:
             _primitives=jnp.stack(masks),
             _actions=actions,
             _room=sets[0]._room if len(shapes) == 1 else 0,
+            _names=_stack_padded([options._names for options in sets], 0),
         )
 
     @classmethod
@@ -260,6 +264,7 @@ class OptionSet:
             _primitives=jnp.logical_or(*jnp.broadcast_arrays(self._primitives, theirs)),
             _actions=actions,
             _room=other._room + self._room * only_room,
+            _names=_common_names(self, other),
         )
 
     @property
@@ -355,6 +360,11 @@ def trimmed(options: OptionSet) -> OptionSet:
     return unchecked_replace(options, menu=menu[:, (menu != EMPTY).any(axis=0)], _room=0)
 
 
+def for_world(options: OptionSet, mdp: MDP) -> OptionSet:
+    """The set, which from now on is refused in a world whose states have other labels or cells."""
+    return unchecked_replace(options, _names=shared_names(options._names, mdp._names))
+
+
 def fit_options(mdp: MDP, options: OptionSet | None) -> OptionSet:
     """Returns the options to use in `mdp`, having checked that the two belong together."""
     if not isinstance(mdp, MDP):
@@ -369,6 +379,7 @@ def fit_options(mdp: MDP, options: OptionSet | None) -> OptionSet:
     ):
         if ours != theirs:
             raise ValueError(f"the options are for {ours} {name}, but the MDP has {theirs}")
+    check_states("the options are for", options._names, mdp._names)
     check_entries(options._tables, options._rows, mdp.num_actions)
     return options
 
@@ -430,6 +441,11 @@ def _one(what: str, sizes: Sequence[int | None]) -> int | None:
     if len(known := sorted({size for size in sizes if size is not None})) > 1:
         raise ValueError(f"option sets must have one number of {what}, not {known}")
     return known[0] if known else None
+
+
+def _common_names(one: OptionSet, other: OptionSet) -> jax.Array:
+    check_states("one of the two sets is for", one._names, other._names)
+    return shared_names(one._names, other._names)
 
 
 def _common_actions(sets: Sequence[OptionSet]) -> int | None:

@@ -18,6 +18,7 @@ def room_for(unions: Sequence[Sequence[OptionSet]], states: int, actions: int) -
         "menu": ((states, width), np.int32),
         "_rows": ((count,), np.int32),
         "_primitives": ((states, actions), bool),
+        "_names": ((2,), np.uint32),
     }
     for name in ("_policy", "_termination"):
         dtypes = {getattr(options, name).dtype for union in unions for options in union}

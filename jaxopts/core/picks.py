@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 
 from jaxopts.core.option_tables import Tables
-from jaxopts.core.streams import threefry
 
 EMPTY = -1
 """The value of a menu entry, a slot or a pick that holds nothing. It is never used as an index."""
@@ -83,6 +82,18 @@ def stop_chances(picks: Picks, tables: Tables) -> jax.Array:
     return jnp.where(picks.likeliest == EMPTY, certain, tables.termination)
 
 
+def hashed(*arrays: Any) -> jax.Array:
+    """A 32-bit hash of the elements at each place of some arrays, which count as float32 or int."""
+    word = jnp.uint32(0x9E3779B9)
+    for array in jnp.broadcast_arrays(*arrays):
+        is_whole = jnp.issubdtype(array.dtype, jnp.integer)
+        word += array.astype(jnp.uint32) if is_whole else array.astype(jnp.float32).view(jnp.uint32)
+        for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):  # MurmurHash3's last step
+            word = (word ^ (word >> shift)) * jnp.uint32(factor)
+        word ^= word >> 16
+    return word
+
+
 def marks_of(available: jax.Array, tables: Tables) -> jax.Array:
     """[T, 2] a hash of each row's behaviour, in which a callee counts by its own behaviour."""
     picks = picks_of(available, jax.lax.stop_gradient(tables))
@@ -91,20 +102,15 @@ def marks_of(available: jax.Array, tables: Tables) -> jax.Array:
         chances = jnp.where(chances > 0, jax.lax.stop_gradient(tables.policy), 0)
     states, actions = (jnp.arange(size, dtype=jnp.uint32) for size in available.shape)
 
-    def mixed(first: Any, second: Any, chance: jax.Array, state: jax.Array) -> jax.Array:
-        bits = chance.astype(jnp.float32).view(jnp.uint32)
-        counters = jnp.broadcast_arrays(first, second, bits, state)
-        return jnp.where(bits == 0, 0, jnp.stack(threefry(counters[:2], *counters[2:]))).astype(
-            jnp.uint32
-        )
+    def mixed(meaning: Any, chance: jax.Array, state: jax.Array) -> jax.Array:
+        words = [hashed(seed, word, chance, state) for seed, word in enumerate(meaning)]
+        return jnp.where((chance == 0)[None], 0, jnp.stack(words))
 
-    ending = mixed(jnp.uint32(0), jnp.uint32(1), stop_chances(picks, tables), states[None]).sum(
-        2, jnp.uint32
-    )
+    ending = mixed((-1, -1), stop_chances(picks, tables), states[None]).sum(2, jnp.uint32)
     marks = ending
     for _ in range(tables.depth):
         known = jnp.concatenate([jnp.stack([actions, actions]), marks], axis=1)
-        terms = mixed(known[0, meanings], known[1, meanings], chances, states[None, :, None])
+        terms = mixed(known[:, meanings], chances, states[None, :, None])
         marks = ending + terms.sum((2, 3), jnp.uint32)
     return marks.T
 

@@ -4,11 +4,13 @@ import dataclasses
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import partial, wraps
 from typing import Any, Literal, TypeVar, get_args
 
 from jaxopts.core.checks import check_switch, unknown
-from jaxopts.domains.domain import Domain
+from jaxopts.core.mdp import MDP
+from jaxopts.core.options import OptionSet, for_world
+from jaxopts.domains.domain import Domain, dynamics_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 Unit = Literal["run", "seed", "sweep"]
@@ -83,9 +85,23 @@ def traits(
         vars(method)["traits"] = Traits(
             traced, one_set_per, learnt, names[0], names[1], default_cost, tuned
         )
-        return method
+        return _naming_its_world(method)
 
     return declare
+
+
+def _naming_its_world(method: Any) -> Any:
+    """A method whose sets know their world's states, so that they are refused in another."""
+
+    @wraps(method)
+    def named(*arguments: Any, **keywords: Any) -> Any:
+        options = method(*arguments, **keywords)
+        world = arguments[1] if arguments[1:] else keywords.get("world")
+        if isinstance(options, OptionSet) and isinstance(world, Domain | MDP):
+            return for_world(options, dynamics_of(world))
+        return options
+
+    return named
 
 
 def traits_of(method: Callable[..., Any]) -> Traits:

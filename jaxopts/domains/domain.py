@@ -21,6 +21,7 @@ from jaxopts.core.pytrees import (
     unchecked_replace,
 )
 from jaxopts.core.starts import is_even
+from jaxopts.core.state_names import names_of
 from jaxopts.domains.labels import Labels, checked_labels
 
 
@@ -92,6 +93,10 @@ class Domain:
             raise ValueError("give both cells and shape, or neither")
         if cells is not None:
             check_shape("cells", cells, (dynamics.num_states, 2), "[S, 2]")
+        if labels is not None:
+            labels = checked_labels(labels, dynamics.num_states)
+        if labels is not None or cells is not None:
+            dynamics = unchecked_replace(dynamics, _names=names_of(labels, cells))
         vars(self).update(
             dynamics=with_own_tables(dynamics),
             goals=_goal_vector(goals, dynamics.num_states),
@@ -103,7 +108,7 @@ class Domain:
             holes=None if holes is None else as_array(holes, bool),
             cells=None if cells is None else as_array(cells, np.int32),
             shape=shape,
-            labels=None if labels is None else checked_labels(labels, dynamics.num_states),
+            labels=labels,
         )
 
     @property
@@ -121,8 +126,10 @@ class Domain:
 
         A goal is worth 0: a step from it pays nothing and ends the episode. Episodes start as in
         `dynamics` but never on a goal; if that leaves no start, on any other state. A domain that
-        is not `episodic` only changes the goals' rewards. A traced goal that is no state, such as
-        −1, stands for no goal.
+        is not `episodic` only changes the goals' rewards.
+
+        A goal that is no state is refused. A traced one can't be, so then every reward is NaN;
+        but −1 may pad a traced vector that also has a state.
         """
         mdp, goals = self.dynamics, goal_states(self, goal)
         if discount is not None:
@@ -138,14 +145,17 @@ class Domain:
         paying, replaces = parted(mdp)[1], self.goal_reward is not None
         if (reward := self.goal_reward if replaces else self.goal_bonus) is not None:
             paying = Goal(paying.number, reward, as_array(replaces, bool))
+        if is_traced(goals):
+            valid = (goals >= -1).all() & (goals >= 0).any()
+            paying = paying._replace(reward=jnp.where(valid, paying.reward, jnp.nan))
         if not self.episodic:
             paid = paying.reward if replaces else paying.reward + mdp.rewards
-            rewards = jnp.where(is_goal[:, None, None], paid, mdp.rewards)
+            rewards = jnp.where(is_goal[:, None, None] | jnp.isnan(paid), paid, mdp.rewards)
             return unchecked_replace(mdp, rewards=rewards)
         # A goal stays beside the tables, so that a batch shares them. A known one is written in,
         # unless that would round uneven starts, and so change a run that draws from them.
         if len(goals) == 1 and (is_traced(goals, mdp.start) or not is_even(np.asarray(mdp.start))):
-            return with_goal(mdp, paying._replace(number=goals[0] + 1))
+            return with_goal(mdp, paying._replace(number=goals[0].clip(0) + 1))
         return with_goals(mdp, is_goal, paying)
 
     def sample_task(self, key: jax.Array, discount: ArrayLike | None = None) -> MDP:
@@ -249,7 +259,7 @@ def _goal_vector(goals: Any, states: int) -> jax.Array:
         raise ValueError("a goal must be a state's number, or a vector of them")
     check_number("a goal", vector, 0, states - 1)
     vector = as_array(vector, np.int32)
-    return jnp.where((vector >= 0) & (vector < states), vector, -1) if xp is jnp else vector
+    return jnp.where(vector < states, vector, -2) if xp is jnp else vector
 
 
 def _mask(goals: jax.Array, states: int) -> jax.Array:

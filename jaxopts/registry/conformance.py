@@ -1,5 +1,6 @@
 """Short checks that tell the author of an agent or a discovery method what is wrong with it."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -116,19 +117,16 @@ def _check_choose(agent: Any, memory: Any, available: np.ndarray) -> None:
 
 
 def _check_update(agent: Any, memory: Any, available: np.ndarray) -> None:
-    experience = Experience(
-        state=jnp.int32(0),
-        slot=jnp.int32(2),
+    zero, two, yes = jnp.int32(0), jnp.int32(2), jnp.bool_(True)
+    experience = dataclasses.replace(
+        Experience.cut_off(zero, zero, jnp.float32(0.9), depth=1),
+        slot=two,
         duration=jnp.int32(1),
         reward=jnp.float32(1),
-        discount=jnp.float32(0.9),
         next_state=jnp.int32(1),
-        finished=jnp.bool_(True),
-        terminated=jnp.bool_(False),
-        episode_ended=jnp.bool_(False),
-        step=jnp.int32(0),
-        last=Step(jnp.int32(0), jnp.int32(2), jnp.float32(1), jnp.float32(0.9)),
-        draws=jnp.full(2, 0.5, jnp.float32),
+        finished=yes,
+        episode_ended=~yes,
+        last=Step(zero, two, jnp.float32(1), jnp.float32(0.9)),
     )
     with calling_users_code("update(memory, experience)"):
         after = _call(agent, "update", memory, experience)
