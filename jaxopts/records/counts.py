@@ -1,12 +1,12 @@
 """Recorders that count what a run does."""
 
 import dataclasses
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxopts.agents.agent import Experience
+from jaxopts.agents.agent import Experience, ranking_of, table_of
 from jaxopts.agents.recorder import Records
 from jaxopts.agents.step import RunState
 from jaxopts.core.checks import check_count
@@ -30,7 +30,9 @@ class _Episodes(NamedTuple):
 class Episodes:
     """Records `episode_length` and `episode_return` [count], with NaN past the last that ended.
 
-    A return is undiscounted. An episode that is cut off counts as one that ended.
+    A return is undiscounted. An episode that `episode_limit` cuts off counts as one that ended.
+    The scores in tables and figures cover the whole run, whatever the `count`: they are the steps,
+    and the reward, over the number of episodes that ended.
 
     Attributes:
         count: the number of episodes, from the first on. Static.
@@ -134,4 +136,10 @@ class FinalQ:
 
     def result(self, none: jax.Array, state: RunState) -> Records:
         """The agent's table. Option-critic's has only the actions."""
-        return {"q": none.at[:, : state.q.shape[1]].set(state.q)}
+        return {"q": none.at[:, : state.q.shape[1]].set(learnt_values(state.memory))}
+
+
+def learnt_values(memory: Any) -> jax.Array:
+    """[..., S, M] the table Q, with −inf in slots that serve only to explore."""
+    q = table_of(memory)
+    return jnp.where(ranking_of(memory)[..., : q.shape[-1]] == jnp.finfo(q.dtype).min, -jnp.inf, q)

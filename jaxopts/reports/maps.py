@@ -8,7 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, ListedColormap, LogNorm, Normalize
 from matplotlib.figure import Figure
 
+from jaxopts.agents.agent import ranking_of
 from jaxopts.agents.loop import Run
+from jaxopts.agents.model_based import ModelMemory
+from jaxopts.agents.own_options import _room_in
+from jaxopts.agents.r_max_variant import VariantMemory
 from jaxopts.core.checks import check_count, check_shape
 from jaxopts.core.dense import inert_states
 from jaxopts.core.mdp import MDP
@@ -91,7 +95,7 @@ def values(
     best: bool | None = None,
     ax: Axes | None = None,
 ) -> Figure:
-    """Draws each state's value, and for a plan or a single run, the greedy policy as arrows.
+    """Draws each state's value, and for a plan or a single run, its greedy choices as arrows.
 
     Args:
         world: the domain, or an MDP.
@@ -113,7 +117,9 @@ def values(
     slots = None
     if isinstance(data, Plan | Run) and np.ndim(data.q) == 2:
         acts &= np.isfinite(np.asarray(data.q)).any(axis=1)
-        slots = np.asarray(data.policy if isinstance(data, Plan) else data.q.argmax(axis=1))
+        slots = np.asarray(data.policy) if isinstance(data, Plan) else _greedy_slots(data)
+    if isinstance(data, Run) and slots is not None:
+        options = _with_own_options(world, data, options)
     known = np.array([*tables.values()])[:, acts]
     known = known[np.isfinite(known)]
     scale = Normalize(known.min(), known.max()) if len(known) else Normalize(0, 1)
@@ -205,6 +211,25 @@ def _option(axes: Axes, chart: Chart, options: OptionSet, number: int) -> Any:
         chart.dot(axes, layer[can_start[layer]], BLUE)
     _head(axes, f"Option {number}", chart.layer_name(layer))
     return image
+
+
+def _greedy_slots(run: Run) -> np.ndarray:
+    """[S] what a run's agent chooses when it draws no exploring move."""
+    memory = run.state.memory
+    if isinstance(memory, ModelMemory | VariantMemory):
+        return np.asarray(memory._policy)
+    return np.argmax(np.asarray(ranking_of(memory)), axis=1)
+
+
+def _with_own_options(world: Domain, run: Run, given: OptionSet | None) -> OptionSet | None:
+    """The options behind all of a run's slots: those that it was given, and then its own."""
+    own = _room_in(run.state.memory)
+    if own is None:
+        return given
+    needed = ranking_of(run.state.memory).shape[1] - world.num_actions
+    if given is None:
+        return own if own.width == needed else None
+    return given + own if given.width < needed else given
 
 
 def _policy(

@@ -9,6 +9,7 @@ import xarray as xr
 from jaxopts.agents.loop import Run
 from jaxopts.analysis.summary import Summary
 from jaxopts.domains.domain import Domain
+from jaxopts.records.counts import learnt_values
 from jaxopts.reports.selection import Only, candidates, select
 from jaxopts.reports.wording import label
 
@@ -30,7 +31,11 @@ def state_tables(
         if isinstance(each, Run):
             if name != "q" and name not in each.records:
                 raise ValueError("the run has no visits; give learn record=[jo.records.Visits()]")
-            each = np.max(each.q, axis=-1) if name == "q" else each.records[name]
+            each = (
+                np.max(learnt_values(each.state.memory), axis=-1)
+                if name == "q"
+                else each.records[name]
+            )
         values = np.asarray(each)
         if values.dtype.kind not in "biuf" or values.shape[-1:] != (world.num_states,):
             found = f"the shape {[*values.shape]}" if values.ndim else type(each).__name__
