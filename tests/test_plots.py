@@ -13,6 +13,7 @@ import jaxopts as jo
 from jaxopts import plots
 from jaxopts.analysis import measures
 from jaxopts.analysis.summary import Summary
+from jaxopts.reports import maps
 
 METHODS, RUN = ["none", r"_$\oops$", "a, b"], ("config", "task", "seed")
 
@@ -91,11 +92,12 @@ def test_each_measure_has_rows_but_none_for_the_survivors_alone(data, monkeypatc
     rows = pd.DataFrame(Summary(data).rows).groupby("metric")
     means = {metric: own["mean"].tolist() for metric, own in rows}
     assert means.pop("cover_time_missing") == [2 / 8] and means.pop("regret_missing") == [1 / 8]
+    assert means.pop("episode_length_missing") == [1 / 8]
     by_run = {
         "total_reward": data.total_reward,
         "cover_time": data.cover_time,
         "regret": data.regret[..., -1].where(np.isfinite),
-        "episode_length": data.episode_length.mean("episode"),
+        "episode_length": data.episode_length.mean("episode", skipna=False),
     }
     assert means.keys() == by_run.keys()
     for name, values in by_run.items():
@@ -238,6 +240,22 @@ def test_a_sweeps_values_are_drawn_though_a_state_has_no_action(data):
     data["q"] = data.visits.where(data.state < 5).expand_dims("slot", -1)
     drawn = plots.values(world, data, only=7).axes[0].images[-1].get_array()
     np.testing.assert_allclose(drawn[0, :5], data.visits[7, ..., :5].mean(RUN[1:]))
+
+
+@pytest.mark.parametrize("agent", [jo.agents.ExploringQ(epsilon=0.0), jo.agents.E3(c=20)], ids=type)
+def test_the_arrows_of_a_run_are_its_agents_own_choices(agent, monkeypatch):
+    world, key, drawn = jo.domains.open_grid(2, 3, goal_reward=-1.0), jax.random.key(0), {}
+    monkeypatch.setattr(maps, "_policy", lambda *a: drawn.update(zip(a[3], a[4], strict=True)))
+    options = jo.discovery.repeat(key, world)
+    run = jo.learn(key, world.task(5), agent, options, steps=150)
+    figure, memory = plots.values(world, run, options, goal=5), run.state.memory
+    for state, slot in drawn.items():
+        draws = np.stack([np.full(20, 0.5), np.linspace(0, 0.99, 20)], axis=1)  # all of its ties
+        assert slot in jax.vmap(agent.choose, (None, None, 0, None))(memory, state, draws, 0)
+    assert len(drawn) == 5 and [*drawn.values()] != run.q.argmax(axis=1)[:5].tolist()
+    if isinstance(agent, jo.agents.ExploringQ):
+        values = figure.axes[0].images[-1].get_array().ravel()[:5]
+        np.testing.assert_allclose(values, run.q[:5, :4].max(axis=1))
 
 
 def test_an_option_is_shaded_by_its_chance_of_ending():

@@ -135,7 +135,7 @@ def test_a_greedy_policy_that_never_ends_is_worth_minus_infinity_without_discoun
     found = jax.vmap(records)(jnp.array([[[1.0, 0]], [[0, 1]], [[0, 0]]]))
     assert found["greedy_value"].ravel().tolist() == [-np.inf, -2, -3]
     scores = [found[f"rollout_{name}"][:2, 0].tolist() for name in ("length", "return", "reward")]
-    assert scores == [[10, 1], [-10, -2], [-10, -20]]
+    np.testing.assert_array_equal(scores, [[np.nan, 1], [-10, -2], [-10, -20]])
 
 
 def test_the_greedy_policy_of_exploring_q_takes_no_option():

@@ -86,8 +86,10 @@ def test_flags_choose_the_measure_the_configurations_and_the_baseline(folder, tm
     flags = ["--measure", "episode_length", "--only", "r=2", "--only", LABELS[0], "--best"]
     result = CliRunner().invoke(app, ["report", str(copy), *flags, "--baseline", "r=2"])
     assert result.exit_code == 0 and "Showing 2 of 6" in result.stdout, result.output
-    lengths = jo.sweeps.load(folder).episode_length.mean("episode").mean("seed").values
-    plain, base = (min(lengths[pair], key=np.mean) for pair in ([0, 3], [2, 5]))
+    counts = jo.sweeps.load(folder).episodes.mean("seed").values
+    plain, base = (max(counts[pair], key=np.mean) for pair in ([0, 3], [2, 5]))
+    # To first order, a task's count n moves the ratio 300 / mean by −300 (n − mean) / mean².
+    plain, base = (300 / n.mean() * (2 - n / n.mean()) for n in (plain, base))
     (row,) = pd.read_csv(copy / "differences-episode_length.csv").itertuples()
     assert [row.t, row.p] == pytest.approx([*stats.ttest_rel(plain, base)], rel=1e-4)
     assert f"${plain.mean():.1f} \\pm" in (copy / "table-episode_length.tex").read_text()

@@ -24,7 +24,8 @@ class Recorder(Protocol):
     looks only at the agent needs no `update`.
 
     One that keeps facts about the task has `resume(kept, mdp, options)`, for sweeps in which the
-    goal changes. Its class may name the axes of its arrays, as in `axes = {"visits": ("state",)}`.
+    goal changes. Its class may name the axes of its arrays, as in `axes = {"visits": ("state",)}`,
+    and say which way a record is better, as in `better = {"bumps": "lower"}`.
     """
 
     def init(self, key: jax.Array, mdp: MDP, options: OptionSet) -> Any:
@@ -61,6 +62,22 @@ def checked_recorders(given: Any) -> tuple[Any, ...]:
             )
         check_pytree("a recorder", recorder)
     return recorders
+
+
+def directions_of(recorder: Any) -> dict[str, str]:
+    """For the records that state it, whether "higher" or "lower" is better."""
+    directions = getattr(recorder, "better", {})
+    if not isinstance(directions, dict):
+        raise ValueError('better must be a dict, such as {"bumps": "lower"}')
+    for name, better in directions.items():
+        check_direction(name, better)
+    return directions
+
+
+def check_direction(name: str, better: object) -> None:
+    """Refuses what says neither "higher" nor "lower", unless it is None."""
+    if better not in ("higher", "lower", None):
+        raise ValueError(f'for {name}, better must be "higher" or "lower", not {better!r}')
 
 
 def is_recorder(value: Any) -> bool:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxopts.analysis import measures
-from jaxopts.analysis.measures import TOTAL, meaning
+from jaxopts.analysis.measures import TOTAL
 from jaxopts.analysis.statistics import Estimate
 from jaxopts.analysis.summary import Summary
 from jaxopts.core.checks import unknown
@@ -50,7 +50,7 @@ def mean_curve(summary: Summary, number: int, against: str) -> Curve:
     width = max(1, measures.BLOCK_VALUES // summary.done[number].size)
     blocks, ended = [], []
     for at in range(0, values.shape[-1], width):
-        block = values[..., at : at + width].values
+        block = summary.uncapped(values[..., at : at + width].values)
         blocks.append(summary.mean(block, number))
         ended.append((~np.isnan(block[summary.done[number]])).sum(axis=0))
     y = Estimate(*(np.concatenate(field) for field in zip(*blocks, strict=True)))
@@ -86,8 +86,8 @@ def _converted(summary: Summary, number: int, against: str) -> Curve:
         x, runs = dataset.episode.values[:count], of_runs("episode_return").cumsum(1)[:, :count]
     else:
         x, steps = dataset.episode.values[:count], dataset.step.values
-        values = of_runs(_variable(summary))
-        if meaning(summary.measure).cumulative:
+        values = summary.uncapped(of_runs(_variable(summary)))
+        if summary.meaning.cumulative:
             steps, values = np.append(0, steps), np.pad(values, ((0, 0), (1, 0)))
         # A run that used up its episodes had its last value already at the step where it stopped.
         stops = of_runs("steps") if "steps" in dataset else np.full(len(ends), np.inf)
@@ -105,7 +105,7 @@ def _variable(summary: Summary) -> str:
 
 def _from_zero(summary: Summary, x: np.ndarray, y: Estimate) -> Curve:
     """Starts a cumulative curve at the origin, unless its first points were cut off."""
-    if not meaning(summary.measure).cumulative or (len(x) > 1 and x[0] > x[1] - x[0] + 1):
+    if not summary.meaning.cumulative or (len(x) > 1 and x[0] > x[1] - x[0] + 1):
         return Curve(x, y)
     fields = (np.append(start, field) for start, field in zip((0, 0, 1), y, strict=True))
     return Curve(np.append(0, x), Estimate(*fields))

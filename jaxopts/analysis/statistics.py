@@ -76,6 +76,21 @@ def _crossed(scores: np.ndarray, set_size: int, drawn_tasks: bool) -> Estimate:
     return Estimate(tasks.mean, np.sqrt(variance), np.where(variance == 0, 1, freedom))
 
 
+def linearised_ratio(amounts: np.ndarray, counts: np.ndarray, done: np.ndarray) -> np.ndarray:
+    """Scores [..., tasks, seeds] whose mean is that of `amounts` over that of `counts`.
+
+    Their spread gives the ratio's standard error, by the delta method.
+    """
+
+    def mean(values: np.ndarray) -> np.ndarray:
+        runs = done.sum(axis=-1, keepdims=True)
+        by_task = np.where(done, values, 0).sum(-1, np.float64, keepdims=True) / runs.clip(1)
+        return by_task.sum(axis=-2, keepdims=True) / (runs > 0).sum(axis=-2, keepdims=True)
+
+    ratio = mean(amounts) / mean(counts)
+    return ratio + (amounts - ratio * counts) / mean(counts)
+
+
 def without_task_effects(scores: np.ndarray, tasks: np.ndarray) -> np.ndarray:
     """Scores as if all their tasks were equally hard, around the mean of the tasks' means.
 

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from jaxopts.analysis.measures import TOTAL, by_run, check_measure, meaning, recorded, regular
-from jaxopts.analysis.statistics import Estimate, estimate
+from jaxopts.analysis import measures
+from jaxopts.analysis.measures import EPISODES, TOTAL, Meaning
+from jaxopts.analysis.statistics import Estimate, estimate, linearised_ratio
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -19,6 +20,7 @@ Row = dict[str, Any]
 
 _TUNABLE = ("agent.", "options.")
 _ODDS = ("success", "step_reward", "goal_reward", "reward_noise", "lava_reward")
+_PER_EPISODE = ("episode_length", "episode_return")
 _KINDS = {kind.__name__: kind for kind in (bool, int, float, str)}
 
 
@@ -52,39 +54,90 @@ class Configuration(NamedTuple):
 class Summary:
     """Estimates of a measure from the finished runs of a Dataset: total reward, or that of `of`.
 
+    A stranded run idles for free, so a configuration that has one gets no estimate of anything.
+
     Attributes:
         spec: the sweep's spec, as a table.
         measure: the variable's name.
         done: [configs, tasks, seeds] whether each run is done.
-        runs: [configs] the runs that are.
+        stranded: likewise, whether it was stranded.
+        runs: [configs] the runs that are done.
         wanted: the runs of the whole sweep.
     """
 
     def __init__(self, dataset: "xr.Dataset") -> None:
-        self.dataset = dataset = regular(dataset)
+        self.dataset = dataset = measures.regular(dataset)
         self.spec, self.measure = json.loads(dataset.attrs["spec"]), TOTAL
         exists = dataset.task.values < dataset.task_count.values[:, None]
         wanted = exists[..., None] & dataset.done.notnull().values
         self.done, self._tasks = dataset.done.values == 1, wanted.any(axis=2)
+        self.stranded = dataset.stranded.values == 1
         self._units, self._seeds = dataset.one_set_per.values, dataset.seed.values
         self.runs, self.wanted = self.done.sum(axis=(1, 2)), int(wanted.sum())
         self.complete = bool(self.runs.sum() == self.wanted)
         self._measures = {TOTAL: self}
 
-    def of(self, measure: str) -> "Summary":
-        """The summary of another measure of the same runs."""
+    def of(self, measure: str | None) -> "Summary":
+        """The summary of another measure of the same runs, or of the `default`."""
+        measure = measure or self.default
         if measure not in self._measures:
-            check_measure(self.dataset, measure)
+            measures.check_measure(self.dataset, measure)
             other = self._measures[measure] = copy.copy(self)
             other.measure = measure
-            for cached in ("totals", "missing", "scores"):
+            for cached in ("meaning", "totals", "missing", "scores"):
                 vars(other).pop(cached, None)
         return self._measures[measure]
 
     @functools.cached_property
+    def default(self) -> str:
+        """The total reward, or the episodes where every step pays the same."""
+        return EPISODES if measures.pays_for_time(self.dataset) else TOTAL
+
+    @property
+    def reported(self) -> list[str]:
+        """The total reward, the default measure and those that were recorded."""
+        return [*dict.fromkeys([TOTAL, self.default, *measures.recorded(self.dataset)])]
+
+    @functools.cached_property
+    def meaning(self) -> Meaning:
+        """How the measure is named and ranked."""
+        return measures.meaning(self.dataset, self.measure)
+
+    @property
+    def ranking(self) -> "Summary":
+        """What says which is best: this measure if it has a direction, or else the default."""
+        return self if self.meaning.better else self.of(None)
+
+    @property
+    def words(self) -> str:
+        """The name of the scores, which says so if they cover only some episodes."""
+        if "episode" not in self.dataset[self.measure].dims or self._covers_whole_runs:
+            return self.meaning.words
+        first, last = self.dataset.episode.values[[0, -1]]
+        return f"{self.meaning.words}, in episodes {first:,} to {last:,}"
+
+    @functools.cached_property
     def totals(self) -> np.ndarray:
-        """[configs, tasks, seeds] the measure's one number for each run."""
-        return by_run(self.dataset[self.measure].variable)
+        """[configs, tasks, seeds] each run's number, or NaN if it was stranded or cut short."""
+        values = self.dataset[self.measure].variable
+        with np.errstate(divide="ignore", invalid="ignore"):
+            if self._covers_whole_runs:
+                totals = self._per_finished_episode()
+            elif "episode" in values.dims:
+                sums, counts = measures.episode_sums(values)
+                totals = np.where(counts == counts.max(), sums / counts, np.nan)
+            else:
+                totals = self.uncapped(measures.last_values(values))
+        return np.where(self.stranded, np.nan, totals)
+
+    def uncapped(self, values: np.ndarray) -> np.ndarray:
+        """The measure's values, with NaN for a length that is only the limit that cut it short."""
+        if self.measure == "steps" and "episodes" in self.spec:
+            return np.where(self.dataset[EPISODES].values < self.spec["episodes"], np.nan, values)
+        for recorder in self.spec.get("record", ()):
+            if (self.measure, recorder["name"]) == ("rollout_length", "rollouts"):
+                return np.where(values < recorder["steps"], values, np.nan)
+        return values
 
     @functools.cached_property
     def missing(self) -> np.ndarray:
@@ -93,8 +146,33 @@ class Summary:
 
     @property
     def overflowed(self) -> np.ndarray:
-        """Likewise for the total reward."""
-        return self.of(TOTAL).missing
+        """[configs, tasks, seeds] whether a run's total reward is past the range of its type."""
+        return self.of(TOTAL).missing & ~self.stranded
+
+    @property
+    def _covers_whole_runs(self) -> bool:
+        """Whether it is a ratio to a run's episodes, of which the user has cut none out."""
+        if self.measure not in _PER_EPISODE or EPISODES not in self.dataset:
+            return False
+        numbers = self.dataset.episode
+        return numbers.ndim == 1 and numbers.attrs.get("recorded") == numbers.size
+
+    def _per_finished_episode(self) -> np.ndarray:
+        """Numbers whose mean is a configuration's steps, or reward, over its finished episodes.
+
+        So an episode that a run's end cut off still counts with all that it took. If such episodes
+        took most of the steps, the ratio says little about their length, and their runs get NaN.
+        """
+        dataset, episodes = self.dataset, self.dataset[EPISODES].values
+        steps = dataset.steps.values if "steps" in dataset else self.spec["steps"] * self.done
+        amounts = steps if self.measure == "episode_length" else dataset[TOTAL].values
+        cut_off = np.where(episodes == 0, steps, 0)
+        if "episode_length" in dataset:
+            finished, counts = measures.episode_sums(dataset.episode_length.variable)
+            cut_off = np.where(counts == episodes, steps - finished, 0)
+        unfinished = 2 * cut_off > steps
+        unfinished &= np.nansum(2 * cut_off - steps, axis=(1, 2), keepdims=True) > 0
+        return np.where(unfinished, np.nan, linearised_ratio(amounts, episodes, self.done))
 
     @functools.cached_property
     def configs(self) -> list[Configuration]:
@@ -152,9 +230,9 @@ class Summary:
         return self.matching(options, **parameters)[0]
 
     def ranked(self, among: Iterable[int] | None = None) -> list[int]:
-        """Configurations from the best down. By default they are those with runs."""
+        """Configurations from the best down, by `ranking`. By default they are those with runs."""
         numbers = np.flatnonzero(self.runs).tolist() if among is None else among
-        costs = self._costs()
+        costs = self.ranking._costs()
         return sorted(numbers, key=lambda number: costs[number])
 
     def bests(self, among: Iterable[int] | None = None) -> list[int]:
@@ -188,8 +266,14 @@ class Summary:
     def mean(self, values: np.ndarray, *numbers: int) -> Estimate:
         """The mean of `values` [tasks, seeds, ...] over the runs that some configurations share.
 
-        It is NaN if any of them has no finite value, since the others are no fair sample of all.
+        It is NaN if any run was stranded or has no finite value, since the others are no fair
+        sample of all.
         """
+        if self.stranded[[*numbers]].any():
+            values = np.full(values.shape, np.nan)
+        return self._mean(values, *numbers)
+
+    def _mean(self, values: np.ndarray, *numbers: int) -> Estimate:
         done = self.done[[*numbers]].all(axis=0)
         fair = np.isfinite(values[done]).all(axis=0)
         values = np.where(done.reshape(done.shape + (1,) * fair.ndim) & fair, values, np.nan)
@@ -214,22 +298,23 @@ class Summary:
     def rows(self) -> list[Row]:
         """The rows of `table.csv`: each measure, and after it the runs that went wrong."""
         rows = self.of(TOTAL).score_rows
-        rows += self._shares("stranded", self.dataset.stranded.values == 1)
+        rows += self._shares("stranded", self.stranded)
         rows += self._shares("not_finite", self.overflowed)
-        for each in map(self.of, recorded(self.dataset)):
-            rows += each.score_rows + self._shares(f"{each.measure}_missing", each.missing)
+        for each in map(self.of, self.reported[1:]):
+            lacking = each.missing & ~self.stranded
+            rows += each.score_rows + self._shares(f"{each.measure}_missing", lacking)
         return rows
 
     def _costs(self) -> list[tuple[float, float]]:
         """What ranks the configurations: their shares of missing values, and then their means."""
-        sign = 1 if meaning(self.measure).lower_is_better else -1
+        sign = 1 if self.meaning.better == "lower" else -1
         means = np.nan_to_num([sign * score.mean for score in self.scores], nan=np.inf)
         shares = self.missing.sum(axis=(1, 2)) / np.maximum(self.runs, 1)
         return [*zip(np.where(self.runs, shares, np.inf), means, strict=True)]
 
     def _shares(self, metric: str, flags: np.ndarray) -> list[Row]:
         flagged = np.flatnonzero(flags.any(axis=(1, 2))).tolist()
-        return [self._row(n, metric, self.mean(flags[n].astype(float), n)) for n in flagged]
+        return [self._row(n, metric, self._mean(flags[n].astype(float), n)) for n in flagged]
 
     def _row(self, number: int, metric: str, value: Estimate) -> Row:
         config = self.configs[number]

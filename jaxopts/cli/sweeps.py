@@ -50,15 +50,20 @@ def run(
             _print_schedule(schedule)
             return
         (dataset,) = carry_out(schedule)
-    _print_scores(Summary(dataset))
+    _print_scores(Summary(dataset).of(None))
     print(f"The results are in {folder}. For plots and tests: jaxopts report {folder}")
 
 
 def report(
     folder: Annotated[Path, typer.Argument(help="A result folder.")],
     measure: Annotated[
-        str, typer.Option(metavar="NAME", help="What to rank, compare and tabulate.")
-    ] = "total_reward",
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="What to rank, compare and tabulate.",
+            show_default="total_reward, or episodes if every step pays the same",
+        ),
+    ] = None,
     only: Annotated[
         list[str] | None,
         typer.Option(
@@ -71,7 +76,7 @@ def report(
         typer.Option(
             metavar="LABEL,NAME=VALUE",
             help="Compare with the best of these configurations.",
-            show_default="the first that is shown",
+            show_default="the first shown that has a mean",
         ),
     ] = None,
     best: Annotated[
@@ -118,29 +123,23 @@ def _print_schedule(schedule: "Schedule") -> None:
 
 
 def _print_scores(summary: "Summary", chosen: "Selection | None" = None) -> None:
-    from jaxopts.analysis.measures import meaning
     from jaxopts.reports.style import number
-    from jaxopts.reports.wording import capital
+    from jaxopts.reports.wording import capital, why_no_mean
 
     rows = summary.score_rows
     rows = rows if chosen is None else [rows[n] for n in chosen.numbers]
     hidden = ["metric", *["domain"] * (len(summary.labels["domain"]) == 1)]
     header = [name for name in rows[0] if name not in hidden]
     texts = len({"domain", "agent", "options", "method"}.intersection(header))
-    print(f"\n{capital(meaning(summary.measure).words)} on {summary.title}, with 95% intervals")
+    print(f"\n{capital(summary.words)} on {summary.title}, with 95% intervals")
     print_table(header, [[number(row[name]) for name in header] for row in rows[:_MAX_ROWS]], texts)
     print()
     if chosen is not None and chosen.note:
         print(chosen.note)
     if len(rows) > _MAX_ROWS:
         print(f"These are the first {_MAX_ROWS} of {len(rows):,} configurations.")
-    troubles = {
-        "stranded": "were stranded in a state with no choice",
-        "not_finite": "have a total that is not finite, so there is no mean",
-        f"{summary.measure}_missing": f"have no finite {summary.measure}, so there is no mean",
-    }
-    for metric, trouble in troubles.items():
-        if flagged := [row for row in summary.rows if row["metric"] == metric]:
-            print(f"In {len(flagged):,} of the configurations, runs {trouble}.")
+    if reasons := why_no_mean(summary, range(len(summary.configs))):
+        count = summary.missing.any(axis=(1, 2)).sum()
+        print(f"{reasons} That is so for {count:,} of {len(summary.configs):,} configurations.")
     if not summary.complete:
         print(f"{summary.runs.sum():,} of {summary.wanted:,} runs are done.")

@@ -93,10 +93,11 @@ class Rollouts:
     """Tries the greedy policy at each point, apart from the run, and records three means [points].
 
     `rollout_reward` is the undiscounted sum over all steps, across episodes. `rollout_return` is
-    the discounted return of the first episode, and `rollout_length` its steps.
+    the discounted return of the first episode within those steps, and `rollout_length` its length.
+    That is NaN if any rollout's first episode takes all of the steps.
 
     Attributes:
-        steps: the length of a rollout, which so limits that episode. Static.
+        steps: the length of a rollout. Static.
         count: the rollouts at each point. Static.
     """
 
@@ -126,7 +127,9 @@ class Rollouts:
             own = jnp.stack(threefry(words, state.step, number))
             inputs = *prepared(own, mdp, agent, options), first, self.steps
             trial = compiled(advance, "auto", *inputs)[1]
-            return trial.reward.total, trial.first_return, trial.first_length
+            length = trial.first_length.astype(mdp.discount.dtype)
+            length = jnp.where(trial.first_length < self.steps, length, jnp.nan)
+            return trial.reward.total, trial.first_return, length
 
         names = "rollout_reward", "rollout_return", "rollout_length"
         scores = zip(names, jax.vmap(one)(jnp.arange(self.count)), strict=True)

@@ -7,19 +7,24 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
-from jaxopts.analysis.measures import TOTAL, meaning
 from jaxopts.analysis.summary import Summary
 from jaxopts.reports import selection, style
 from jaxopts.reports.runs import Data, summarised
 from jaxopts.reports.selection import Only
 from jaxopts.reports.style import PLAIN, canvas, colour_bar, figure_of, footnote, name_axes
-from jaxopts.reports.wording import capital, label, parameter_words, value_words
+from jaxopts.reports.wording import capital, label, parameter_words, value_words, why_no_mean
 
 _MAX_PANELS, _MAX_WRITTEN = 12, 7
 
 
 def heat_map(
-    data: Data, measure: str = TOTAL, *, x: str, y: str, only: Only = None, ax: Axes | None = None
+    data: Data,
+    measure: str | None = None,
+    *,
+    x: str,
+    y: str,
+    only: Only = None,
+    ax: Axes | None = None,
 ) -> Figure:
     """Draws a measure's mean over the parameters `x` and `y`, with a panel for each method.
 
@@ -50,11 +55,10 @@ def heat_map(
             across, up = (capital(parameter_words(name)) for name in (x, y))
             leftmost = bool(axes.get_position().x0 == panels[0].get_position().x0)
             name_axes(axes, style.wrapped(heading, 30), across, up * leftmost)
-        colour_bar(image, panels, capital(meaning(measure).words))
+        colour_bar(image, panels, capital(summary.words))
         tuned = sum(map(len, cells.values())) < len(named)
         how = f": in each cell, the one with the {selection.superlative(summary)}" * tuned
-        blank = "A blank cell has no mean." * (len(finite) < len(means))
-        footnote(panels, selection.showing(summary, len(shown), how), blank)
+        footnote(panels, selection.showing(summary, len(shown), how), why_no_mean(summary, shown))
     return figure_of(panels[0])
 
 
@@ -69,7 +73,7 @@ def _panel(
         places = range(0, len(values), -(-len(values) // _MAX_WRITTEN))
         texts = [style.wrapped(value_words(summary, name, values[at]), 14) for at in places]
         axis.set_ticks(places, texts, **PLAIN)
-    lower_is_better = meaning(summary.measure).lower_is_better  # the best is always the brightest
+    lower_is_better = summary.meaning.better == "lower"  # the best is always the brightest
     if max(means.shape) <= _MAX_WRITTEN:
         for row, column in np.argwhere(np.isfinite(means)):
             mean = means[row, column]

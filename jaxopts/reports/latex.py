@@ -4,11 +4,10 @@ import math
 import textwrap
 import unicodedata
 
-from jaxopts.analysis.measures import meaning
 from jaxopts.analysis.statistics import Estimate
 from jaxopts.analysis.summary import Summary
 from jaxopts.reports.selection import Selection
-from jaxopts.reports.wording import baseline_words, brief, capital, title, value_words
+from jaxopts.reports.wording import baseline_words, brief, capital, title, value_words, why_no_mean
 
 _COMMANDS = {
     "\\": "textbackslash",
@@ -67,15 +66,14 @@ def table(summary: Summary, selection: Selection, baselines: dict[int, int]) -> 
         columns += [[*map(escaped, [brief(summary, name), *cells])]] * any(cells)
     columns.append(["Runs", *(f"{summary.runs[number]:,}" for number in shown)])
     means = _intervals({number: summary.scores[number] for number in shown})
-    columns.append([escaped(capital(meaning(summary.measure).words)), *means.values()])
+    columns.append([escaped(capital(summary.words)), *means.values()])
     notes = [f"{title(summary, shown)}: means with 95% intervals.", selection.note]
     if baselines:
         gaps = _intervals({n: summary.difference(n, base) for n, base in baselines.items()}, "+")
         columns.append(["Difference", *(gaps.get(number, "") for number in shown)])
         bases = baseline_words(summary, baselines)
         notes.append(f"Differences are from {bases}, paired by task and seed.")
-    if summary.missing[shown].any():
-        notes.append("A dash means that some run has no finite value.")
+    notes.append(why_no_mean(summary, [*shown, *baselines.values()]))
     header, *rows = (" & ".join(row) + r" \\" for row in zip(*columns, strict=True))
     foot = rf"\multicolumn{{{len(columns)}}}{{l}}{{\footnotesize "
     lines = [

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from jaxopts.analysis.curves import mean_curve, own_axis
-from jaxopts.analysis.measures import TOTAL, meaning
+from jaxopts.analysis.measures import TOTAL
 from jaxopts.analysis.statistics import Estimate
 from jaxopts.analysis.summary import Summary
 from jaxopts.reports import selection, style
@@ -25,6 +25,7 @@ from jaxopts.reports.wording import (
     parameter_words,
     title,
     value_words,
+    why_no_mean,
 )
 
 MAX_ROWS = 40
@@ -32,7 +33,6 @@ MAX_ROWS = 40
 _MAX_LINES, _MAX_TICKS = 12, 10
 _FEW_LINES = 4
 _SIZE = (5.7, 2.7)
-_NO_MEAN = "There is no mean where some run has no finite value."
 
 
 def curves(
@@ -58,11 +58,12 @@ def curves(
     """
     summary = summarised(data, measure)
     against = against or own_axis(summary) or "steps"
-    shown, note = select(summary.of(by or measure), only, best, _MAX_LINES)
+    ranking = summary.of(by if measure == TOTAL else by or measure)
+    shown, note = select(ranking, only, best, _MAX_LINES)
     found = [mean_curve(summary, number, against) for number in shown]
     stopped = False
     if against == own_axis(summary) == "steps" and "steps" in summary.dataset:
-        taken = summary.of("steps").totals[shown][summary.done[shown]]
+        taken = summary.dataset.steps.values[shown][summary.done[shown]]
         stopped = bool(taken.min() < found[0].x[-1])
         count = int(np.searchsorted(found[0].x, taken.max())) + 1  # no run changes after this
         found = [curve.first(count) for curve in found]
@@ -72,7 +73,7 @@ def curves(
             axes.fill_between(x, y.mean - y.margin, y.mean + y.margin, color=look["color"], **BAND)
             look["marker"] = look["marker"] if np.isfinite(y.mean).sum() == 1 else ""
             lines += axes.plot(x, y.mean, label=label(summary, number), **look)
-        words = "cumulative reward" if measure == TOTAL else meaning(measure).words
+        words = "cumulative reward" if measure == TOTAL else summary.meaning.words
         axes.set_xmargin(0)
         axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10], integer=True))
         axes.xaxis.set_major_formatter(NUMBERS)
@@ -85,7 +86,7 @@ def curves(
             note,
             "A curve stops at the last episode that all of its runs finished."
             * any(curve.cut for curve in found),
-            _NO_MEAN * bool(np.isnan(y.mean).any()),
+            _why_gaps(summary, shown, y),
             "A run stays level once it has used up its episodes." * stopped,
         )
     return figure_of(axes)
@@ -93,7 +94,7 @@ def curves(
 
 def scores(
     data: Data,
-    measure: str = TOTAL,
+    measure: str | None = None,
     *,
     against: str | None = None,
     only: Only = None,
@@ -104,14 +105,16 @@ def scores(
     """Draws a measure's means with their 95% intervals.
 
     With a parameter as `against`, such as "alpha", they form lines, and configurations that lack
-    the parameter are level lines. Without one, each has a row. The other arguments are those of
+    the parameter are level lines. Without one, each has a row. The default measure is the total
+    reward, or the episodes finished if every step pays the same. The other arguments are those of
     `curves`.
     """
     summary = summarised(data, measure)
-    ranking, words = summary.of(by or measure), meaning(measure).words
+    ranking, words = summary.of(by or measure), summary.words
     if against is None:
         shown, note = select(ranking, only, best, MAX_ROWS)
-        return figure_of(_rows(summary, {n: summary.scores[n] for n in shown}, words, note, ax))
+        means = {number: summary.scores[number] for number in shown}
+        return figure_of(_rows(summary, means, words, [note, why_no_mean(summary, shown)], ax))
     name = selection.parameter(summary, against)
     others = [other for other in summary.swept if other != name]
     groups, note = _lines(ranking, name, only, best)
@@ -128,13 +131,13 @@ def scores(
         looks = style.line_styles(colours_of(summary, [group[0] for group in groups]))
         lines = draw_series(axes, series, looks, "x" * (axes.get_xscale() == "log"))
         _finish(axes, lines, title(summary, shown), parameter_words(name), words)
-        footnote([axes], note, _NO_MEAN * bool(summary.missing[shown].any()))
+        footnote([axes], note, why_no_mean(summary, shown))
     return figure_of(axes)
 
 
 def differences(
     data: Data,
-    measure: str = TOTAL,
+    measure: str | None = None,
     *,
     baseline: str | int | None = None,
     only: Only = None,
@@ -144,7 +147,7 @@ def differences(
     """Draws each configuration's measure less a baseline's, paired by task and seed.
 
     `baseline` is named as in `only`; if it names several configurations, the best of them serves.
-    By default it is the first that is shown. The other arguments are those of `curves`.
+    By default it is the first shown that has a mean. The other arguments are those of `scores`.
     """
     summary = summarised(data, measure)
     shown, note = select(summary, only, best, MAX_ROWS)
@@ -154,14 +157,21 @@ def differences(
     alone = len(set(shown) - {*pairs, *pairs.values()})
     note += f" {alone} with no baseline on the same tasks are left out." * bool(alone)
     gaps = {number: summary.difference(number, base) for number, base in pairs.items()}
-    words = f"difference in {meaning(measure).words} from {baseline_words(summary, pairs)}"
-    axes = _rows(summary, gaps, words, note.strip(), ax)
+    words = f"difference in {summary.words} from {baseline_words(summary, pairs)}"
+    notes = [note.strip(), why_no_mean(summary, [*pairs, *pairs.values()])]
+    axes = _rows(summary, gaps, words, notes, ax)
     axes.axvline(0, color="0.6", linewidth=0.8, zorder=0)
     return figure_of(axes)
 
 
+def _why_gaps(summary: Summary, shown: Sequence[int], y: Estimate) -> str:
+    if summary.stranded[[*shown]].any():
+        return why_no_mean(summary, shown)
+    return "A curve has a gap where some run has no finite value." if np.isnan(y.mean).any() else ""
+
+
 def _rows(
-    summary: Summary, values: Mapping[int, Estimate], words: str, note: str, ax: Axes | None
+    summary: Summary, values: Mapping[int, Estimate], words: str, notes: list[str], ax: Axes | None
 ) -> Axes:
     """A named row for each configuration's estimate."""
     shown = [*values]
@@ -175,7 +185,7 @@ def _rows(
         name_axes(axes, title(summary, shown), style.wrapped(capital(words), 48))
         if all(np.isnan(each.mean) for each in values.values()):
             axes.set_xticks([])
-        footnote([axes], note, _NO_MEAN * any(np.isnan(each.mean) for each in values.values()))
+        footnote([axes], *notes)
     return axes
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from jaxopts.analysis.curves import own_axis
-from jaxopts.analysis.measures import TOTAL, meaning, recorded
+from jaxopts.analysis.measures import TOTAL
 from jaxopts.analysis.statistics import holm
 from jaxopts.analysis.summary import Row, Summary, paired_test
 from jaxopts.core.files import write_atomically, write_csv
@@ -26,7 +26,7 @@ from jaxopts.reports import heat, latex, maps, plots
 from jaxopts.reports.selection import Only, baselines, candidates, select
 from jaxopts.reports.state_tables import with_record
 from jaxopts.reports.style import number, save, styled
-from jaxopts.reports.wording import capital, label, parameter_words
+from jaxopts.reports.wording import capital, label, parameter_words, why_no_mean
 from jaxopts.sweeps import store
 from jaxopts.sweeps.dataset import as_dataset
 from jaxopts.sweeps.experiment import Experiment
@@ -49,7 +49,7 @@ def sweep_folders(folder: Path) -> list[Path]:
 
 def write_report(
     folder: Path,
-    measure: str = TOTAL,
+    measure: str | None = None,
     only: Only = None,
     baseline: str | None = None,
     best: bool | None = None,
@@ -67,7 +67,7 @@ def write_report(
     if baseline is not None and not bases:
         raise ValueError(f'nothing that is shown has the same states and goals as "{baseline}"')
     write_csv(folder / store.TABLE, summary.rows)
-    suffix = _suffix(measure)
+    suffix = _suffix(summary)
     tex = latex.table(summary, selection, bases)
     write_atomically(folder / f"table{suffix}.tex", tex.encode())
     tested = sorted(select(summary, only, bool(best)).numbers)
@@ -110,17 +110,18 @@ def _comparisons(summary: Summary, tested: list[int], baseline: str | None) -> l
 
 def _measures(summary: Summary, choice: dict[str, Any]) -> Iterator[_Drawn]:
     """A figure of each measure, all with the configurations that the report's measure chose."""
-    for name in dict.fromkeys([summary.measure, TOTAL, *recorded(summary.dataset)]):
+    for name in dict.fromkeys([summary.measure, *summary.reported]):
         stem, draw = (
             ("curves", plots.curves) if own_axis(summary.of(name)) else ("means", plots.scores)
         )
-        caption = f"{capital(meaning(name).words)}."
-        yield stem + _suffix(name), caption, draw(summary, name, by=summary.measure, **choice)
+        caption = f"{capital(summary.of(name).meaning.words)}."
+        stem = stem if name == TOTAL else f"{stem}-{_safe(name)}"
+        yield stem, caption, draw(summary, name, by=summary.measure, **choice)
 
 
 def _parameters(summary: Summary, named: list[int], choice: dict[str, Any]) -> Iterator[_Drawn]:
     """The measure against each parameter that the named configurations vary, and some pairs."""
-    measure, words = summary.measure, capital(meaning(summary.measure).words)
+    measure, words = summary.measure, capital(summary.words)
     owns = [summary.configs[number].parameters for number in named]
 
     def varied(*names: str) -> bool:
@@ -131,12 +132,12 @@ def _parameters(summary: Summary, named: list[int], choice: dict[str, Any]) -> I
         if len({own.get(name) for own in owns}) > 1:
             figure = plots.scores(summary, measure, against=name, **choice)
             caption = f"{words} against {parameter_words(name)}."
-            yield f"score-{_safe(name)}{_suffix(measure)}", caption, figure
+            yield f"score-{_safe(name)}{_suffix(summary)}", caption, figure
     pairs = [pair for pair in itertools.combinations(summary.swept, 2) if varied(*pair)]
     for x, y in pairs[:_MAX_HEAT_MAPS]:
         figure = heat.heat_map(summary, measure, x=x, y=y, only=choice["only"])
         caption = f"{words} over {parameter_words(x)} and {parameter_words(y)}."
-        yield f"heat-{_safe(x)}-{_safe(y)}{_suffix(measure)}", caption, figure
+        yield f"heat-{_safe(x)}-{_safe(y)}{_suffix(summary)}", caption, figure
 
 
 def _differences(
@@ -145,7 +146,7 @@ def _differences(
     if not baselines(summary, select(summary, most=plots.MAX_ROWS, **choice).numbers, baseline):
         return
     figure = plots.differences(summary, summary.measure, baseline=baseline, **choice)
-    yield f"differences{_suffix(summary.measure)}", "Differences, paired by task and seed.", figure
+    yield f"differences{_suffix(summary)}", "Differences, paired by task and seed.", figure
 
 
 def _maps(
@@ -180,8 +181,8 @@ def _world(experiment: Experiment, config: int) -> Domain | None:
         return open_world(call.with_(name=name), Path(folder))
 
 
-def _suffix(measure: str) -> str:
-    return f"-{_safe(measure)}" * (measure != TOTAL)
+def _suffix(summary: Summary) -> str:
+    return "" if summary.measure == summary.default else f"-{_safe(summary.measure)}"
 
 
 def _safe(name: str) -> str:
@@ -194,11 +195,12 @@ def _page(summary: Summary, comparisons: list[Row], figures: list[dict[str, str]
     template = importlib.resources.files(__package__).joinpath("page.html").read_text("utf-8")
     return environment.from_string(template).render(
         summary=summary,
-        measure=capital(meaning(summary.measure).words),
-        differences_file=f"differences{_suffix(summary.measure)}.csv",
+        measure=capital(summary.words),
+        differences_file=f"differences{_suffix(summary)}.csv",
         done=int(summary.runs.sum()),
         total=summary.wanted,
         scores=summary.rows,
+        why_no_mean=why_no_mean(summary, range(len(summary.configs))),
         comparisons=comparisons,
         most_rows=_MAX_PAGE_ROWS,
         figures=figures,

@@ -8,16 +8,16 @@ import numpy as np
 import xarray as xr
 
 from jaxopts.agents.loop import Run, curve_steps
-from jaxopts.analysis.measures import INDEX, TOTAL
+from jaxopts.analysis.measures import INDEX, TOTAL, episode_numbers
 from jaxopts.analysis.summary import Summary
 
 Data = xr.Dataset | Run | Mapping[str, Run] | Summary
 
-_FIELDS = (TOTAL, "curve", "episodes", "decisions", "steps")
+_FIELDS = (TOTAL, "curve", "episodes", "decisions", "stranded", "steps")
 _SPEC = json.dumps({"tasks": "all", "agents_per_set": 1})
 
 
-def summarised(data: Data, measure: str = TOTAL) -> Summary:
+def summarised(data: Data, measure: str | None) -> Summary:
     """The summary of a Dataset, a batch of runs, or a batch for each of some labels."""
     if isinstance(data, Summary):
         return data.of(measure)
@@ -34,7 +34,10 @@ def summarised(data: Data, measure: str = TOTAL) -> Summary:
     shared = [name for name in parts[0] if all(name in part for part in parts)]
     # Smaller batches are filled with NaN, which is how `where` marks the runs that it leaves out.
     dataset = xr.concat([part[shared] for part in parts], "config", join="outer")
-    return Summary(dataset.assign_coords(config=np.arange(len(parts)))).of(measure)
+    numbers: dict[str, Any] = {"config": np.arange(len(parts))}
+    if "episode" in dataset.dims:
+        numbers["episode"] = episode_numbers(dataset.sizes["episode"])
+    return Summary(dataset.assign_coords(numbers)).of(measure)
 
 
 def _batch(label: str, run: Run) -> xr.Dataset:
@@ -51,7 +54,7 @@ def _batch(label: str, run: Run) -> xr.Dataset:
     labels: dict[str, Any] = {"domain": "", "agent": "", "options": label, "method": label}
     labels |= {"one_set_per": "run", "task_count": 1}
     return dataset.assign_coords(
-        {dim: np.arange(size) + (dim == "episode") for dim, size in dataset.sizes.items()}
+        {dim: np.arange(size) for dim, size in dataset.sizes.items()}
         | {name: ("config", [value]) for name, value in labels.items()}
         | {"goal": ("task", [-1]), "step": ("point", curve_steps(end, run.curve.shape[-1]))}
     )

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxopts.analysis.measures import meaning
 from jaxopts.analysis.summary import Summary
 from jaxopts.core.checks import unknown
 from jaxopts.reports.wording import SYMBOLS, value_words
@@ -37,6 +36,8 @@ def select(summary: Summary, only: Only, best: bool | None, most: int | None = N
         how = f": those with the {superlative(summary)}, each method's best first"
     elif len(chosen) < len(named):
         how = f": for each method, the one with the {superlative(summary)}"
+    if summary.stranded[[*set(named) - set(shown)]].any():
+        how += "; one with a stranded run has no mean, and ranks last"
     return Selection(in_order(summary, shown), showing(summary, len(shown), how))
 
 
@@ -76,18 +77,20 @@ def showing(summary: Summary, count: int, how: str = "") -> str:
 
 def superlative(summary: Summary) -> str:
     """What makes a configuration the best, such as "highest total reward"."""
-    words, _, lower_is_better, _ = meaning(summary.measure)
-    end = "highest" if not lower_is_better else "fewest" if words.startswith("steps") else "lowest"
-    return f"{end} {words}"
+    ranking = summary.ranking
+    counted = ranking.words.startswith(("steps", "episodes", "states"))
+    highest, lowest = ("most", "fewest") if counted else ("highest", "lowest")
+    return f"{highest if ranking.meaning.better == 'higher' else lowest} {ranking.words}"
 
 
 def baselines(summary: Summary, shown: Sequence[int], baseline: str | int | None) -> dict[int, int]:
     """The baseline of each configuration that has one with the same tasks.
 
     That is the best of those that `baseline` names, in the same setting if there is one. By default
-    it is the first configuration shown.
+    it is the first configuration shown that has a mean.
     """
     named = [*shown] if baseline is None else summary.ranked(candidates(summary, baseline))
+    named.sort(key=lambda number: summary.missing[number].any())
     by_world, by_setting, found = defaultdict(list), defaultdict(list), {}
     for number in named:
         by_world[summary.configs[number].world].append(number)

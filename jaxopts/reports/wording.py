@@ -27,6 +27,13 @@ _WORDS = {
     "transfer.episodes": "episodes between changes of goal",
     "transfer.keep": "memory kept when the goal changes",
 }
+_UNFINISHED = {
+    "episode_length": "too many episodes were unfinished when the runs ended",
+    "episode_return": "too many episodes were unfinished when the runs ended",
+    "steps": "some run ran out of steps before its last episode",
+    "cover_time": "some run never saw every state",
+    "rollout_length": "some rollout ran out of steps",
+}
 _SCHEDULE, _TERM = re.compile(r"\w+\(\w+=.*\)"), re.compile(r"^\w+|\w+=(?:\{.*?\}|[^,)]*)")
 
 
@@ -93,6 +100,17 @@ def title(summary: Summary, shown: Sequence[int]) -> str:
     domains = ", ".join(dict.fromkeys(summary.configs[n].domain for n in shown))
     done = f" (unfinished: {summary.runs.sum():,} of {summary.wanted:,} runs)"
     return wrapped(domains, 60) + ("" if summary.complete else done)
+
+
+def why_no_mean(summary: Summary, shown: Sequence[int]) -> str:
+    """The reasons for which any of some configurations have no mean, if any have none."""
+    stranded, missing = summary.stranded[[*shown]], summary.missing[[*shown]]
+    reasons = []
+    if stranded.any():
+        reasons.append("some run was stranded in a state with no choice")
+    if (missing & ~stranded).any():
+        reasons.append(_UNFINISHED.get(summary.measure, "some run has no finite value"))
+    return f"There is no mean where {', or where '.join(reasons)}." if reasons else ""
 
 
 def colours_of(summary: Summary, shown: Sequence[int]) -> list[str]:

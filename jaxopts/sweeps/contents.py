@@ -22,12 +22,12 @@ class Places(NamedTuple):
 
 
 class Stored(NamedTuple):
-    """A variable: where it lies, its type, the size of its own axes, and its recorder's label."""
+    """A variable: where it lies, its type, the size of its own axes, and its attributes."""
 
     places: Places
     dtype: np.dtype
     sizes: dict[str, int]
-    recorder: str | None = None
+    attributes: dict[str, str]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -113,17 +113,20 @@ def located(
                         zip(variable.attrs["axes"].split(), variable.shape[-2::-1], strict=True)
                     )
                     dtype = np.result_type(variable.dtype, np.float32)
-                    records[name] = Stored(by_recorder[key], dtype, own, labels[key])
+                    attributes = {"recorder": labels[key]}
+                    if "better" in variable.attrs:
+                        attributes["better"] = variable.attrs["better"]
+                    records[name] = Stored(by_recorder[key], dtype, own, attributes)
                     sizes |= {axis: max(size, sizes.get(axis, 0)) for axis, size in own.items()}
         place = config[rows], task[rows], seed[rows]
         for file, row in (scores, *map(by_recorder.__getitem__, serves)):
             file[place], row[place] = number, rows
         goals[place[:2]] = goal[rows]
         made_with += [versions] * bool(len(rows) and versions not in made_with)
-    variables = {name: Stored(scores, np.dtype(kind), {}) for name, kind in _SCORES.items()}
-    variables["curve"] = Stored(scores, np.dtype(np.float32), {"point": sizes["point"]})
+    variables = {name: Stored(scores, np.dtype(kind), {}, {}) for name, kind in _SCORES.items()}
+    variables["curve"] = Stored(scores, np.dtype(np.float32), {"point": sizes["point"]}, {})
     if experiment.spec.episodes:
-        variables["steps"] = Stored(scores, np.dtype(float), {}, "")
+        variables["steps"] = Stored(scores, np.dtype(float), {}, {"recorder": ""})
     variables |= {n: s._replace(sizes={a: sizes[a] for a in s.sizes}) for n, s in records.items()}
     return Contents(
         experiment=experiment,

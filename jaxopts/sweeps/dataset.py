@@ -10,13 +10,12 @@ import xarray as xr
 from xarray.core import indexing
 
 from jaxopts.agents.loop import curve_steps
-from jaxopts.analysis.measures import INDEX
+from jaxopts.analysis.measures import INDEX, episode_numbers
 from jaxopts.sweeps.contents import Contents
 from jaxopts.sweeps.experiment import FORMAT_VERSION, Experiment
 from jaxopts.sweeps.store import scan
 
 _MAX_EAGER_VALUES = 2**24
-_NUMBERED = ("episode", "state", "slot")
 
 
 def load(folder: str | os.PathLike[str]) -> xr.Dataset:
@@ -37,7 +36,7 @@ def as_dataset(contents: Contents) -> xr.Dataset:
         name: xr.Variable(
             (*INDEX, *stored.sizes),
             indexing.LazilyIndexedArray(_Stored(contents, name)),
-            {} if stored.recorder is None else {"recorder": stored.recorder},
+            stored.attributes,
         )
         for name, stored in contents.variables.items()
     }
@@ -52,8 +51,10 @@ def as_dataset(contents: Contents) -> xr.Dataset:
         | _along_config(experiment)
         | {"goal": _goals(contents)}
         | {"step": ("point", curve_steps(experiment.spec.steps, experiment.spec.points))}
-        | {a: np.arange(sizes[a]) + (a == "episode") for a in _NUMBERED if a in sizes}
+        | {axis: np.arange(sizes[axis]) for axis in ("state", "slot") if axis in sizes}
     )
+    if "episode" in sizes:
+        coordinates["episode"] = episode_numbers(sizes["episode"])
     return xr.Dataset(variables | {"done": (INDEX, contents.done)}, coordinates, attributes)
 
 

@@ -11,8 +11,8 @@ import numpy as np
 from jaxopts.agents.advancing import prepared
 from jaxopts.agents.loop import Run
 from jaxopts.agents.own_options import current_options, with_room
-from jaxopts.agents.recorder import Log, checked_recorders, joined
-from jaxopts.core.checks import naming
+from jaxopts.agents.recorder import Log, checked_recorders, directions_of, joined
+from jaxopts.core.checks import naming, unknown
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet, offered_slots
 from jaxopts.core.pytrees import bytes_of
@@ -27,10 +27,11 @@ _AXES = {"point", "episode", "state", "slot"}
 
 
 class Measure(NamedTuple):
-    """One record: the identity of its recorder, and the size of each of its axes in one run."""
+    """One record: its recorder's identity, the size of each axis in one run, and its direction."""
 
     recorder: str
     sizes: dict[str, int]
+    better: str | None
 
 
 class Measures(NamedTuple):
@@ -73,7 +74,10 @@ def measures_of(
                 name: _sizes(name, axes, shapes[name].shape)
                 for name, axes in log.axes(final, at_points).items()
             }
-            parts.append({name: Measure(call.identity, own) for name, own in sizes.items()})
+            better = directions_of(recorder)
+            for name in better.keys() - sizes.keys():
+                raise unknown("record", name, sizes, " in better")
+            parts.append({n: Measure(call.identity, sizes[n], better.get(n)) for n in sizes})
     measures: Any = joined(parts)
     known = {"point": points, "state": mdp.num_states, "slot": mdp.num_actions + options.width}
     for name, measure in measures.items():
