@@ -1,6 +1,7 @@
 """The leaderboard: what is held out, who gets what, its statistics, and its folder."""
 
 import inspect
+import shutil
 import sys
 from pathlib import Path
 
@@ -16,9 +17,10 @@ import jaxopts as jo
 from jaxopts.analysis.statistics import estimate, without_task_effects
 from jaxopts.discovery.racing import HEAT, Track
 from jaxopts.registry.names import AGENTS, METHODS
-from jaxopts.studies import leaderboard, leaderboard_entry
+from jaxopts.studies import jobs, leaderboard, leaderboard_entry
 from jaxopts.studies.leaderboard_entry import METRICS, Entry
 from jaxopts.studies.leaderboard_rules import BOARDS, CONTENDERS, Contender, Effort, board_named
+from jaxopts.sweeps.executors import Processes
 
 SMALL = Effort(settings=3, tuning=6, heats=1)
 MINE = """
@@ -167,6 +169,37 @@ def test_a_folder_keeps_the_built_in_entries_and_redoes_a_users(mine, short_runs
     for damaged in (data[: len(data) // 2], data.replace(rewards, rewards[::-1])):
         kept.write_bytes(damaged)
         assert_refused(cli(*command), "doors-macro-q.nc", "damaged")
+
+
+def test_an_entry_of_other_steps_or_other_code_is_computed_again(tmp_path, monkeypatch, in_process):
+    def runs_to_do():
+        entry = Entry(board="taxi", contender=Contender("none"), effort=SMALL, seed=0)
+        schedule = jobs.Jobs({tmp_path / "entry.nc": entry}, Processes(1, 1))
+        schedule.carry_out()
+        return schedule.runs
+
+    monkeypatch.setattr(Entry, "__call__", lambda self: result("none", np.ones((2, 2))))
+    assert runs_to_do() and not runs_to_do()
+    monkeypatch.setattr(leaderboard_entry, "STEPS", 500)
+    assert runs_to_do() and not runs_to_do()
+    monkeypatch.setattr(jobs, "package_checksum", lambda: "edited")
+    assert runs_to_do() and not runs_to_do()
+    shutil.copy(
+        Path(__file__).parent / "stored/entries-version-1/none-macro-q.nc", tmp_path / "entry.nc"
+    )
+    assert runs_to_do()
+
+
+def test_a_stranded_entry_comes_last_with_no_score():
+    noise = np.random.default_rng(0).normal(size=(16, 4))
+    gains = {"doors": 900, "none": 0, "moving": 50, "searched": 70}
+    totals = {name: gain + noise * (1 + gain / 100) for name, gain in gains.items()}
+    totals["doors"][3, 1] = np.nan
+    found = leaderboard.findings({name: result(name, own) for name, own in totals.items()})
+    rows = found.tables[0].rows
+    assert [row[0] for row in rows] == ["searched", "moving", "none", "doors"]
+    assert rows[-1][7:10] == ["no mean", "no mean", "stranded"] and "stranded" in found.remark
+    assert [claim.verdict for claim in found.claims] == ["holds"] * 3
 
 
 def test_a_method_that_fails_on_a_later_key_is_named_with_its_board(mine, short_runs):

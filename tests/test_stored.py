@@ -3,7 +3,6 @@
 import json
 import shutil
 from pathlib import Path
-from unittest import mock
 
 import h5py
 import numpy as np
@@ -104,11 +103,7 @@ def test_a_set_of_version_3_knows_its_world():
 
 
 def test_leaderboard_entries_of_version_1_give_the_table_that_they_gave():
-    entries = {}
-    for path in (STORED / "entries-version-1").glob("*.nc"):
-        with h5py.File(path) as file:
-            job = mock.Mock(import_paths=(), __repr__=lambda _, own=file.attrs["job"]: own)
-        entries[path.stem] = jobs._stored(path, job)
+    entries = {p.stem: jobs.read_result(p) for p in (STORED / "entries-version-1").glob("*.nc")}
     found = pd.DataFrame(leaderboard.findings(entries).csv["table"])
     table = pd.read_csv(STORED / "entries-version-1" / "table.csv")
     assert found.options.tolist() == table.options.tolist()

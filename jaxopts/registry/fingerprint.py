@@ -40,6 +40,13 @@ def file_checksum(module: str) -> str:
     return hashlib.sha256(Path(path).read_bytes() if path else b"").hexdigest()
 
 
+@functools.cache
+def package_checksum() -> str:
+    """The SHA-256 of jaxopts' own source."""
+    paths = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256("".join(path.read_text("utf-8") for path in paths).encode()).hexdigest()
+
+
 class Fingerprint:
     """What an object depends on.
 

@@ -8,9 +8,11 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
 import xarray as xr
 
 from jaxopts.core.files import check_version, write_netcdf
+from jaxopts.registry.fingerprint import package_checksum
 from jaxopts.sweeps.executors import Executor
 from jaxopts.sweeps.schedule import computed
 
@@ -18,7 +20,7 @@ _FORMAT_VERSION = 1
 
 
 class Job(abc.ABC):
-    """Work for one call in a worker. Its `repr` tells whether a stored result is its own.
+    """Work for one call in a worker. Its `repr` must hold all of its settings.
 
     Attributes:
         runs: the most runs that it simulates.
@@ -58,7 +60,7 @@ class Jobs:
             for job, result in computed([*self._todo], self._executor):
                 path = self._todo[job]
                 self._results[path] = result
-                result.attrs |= {"format_version": _FORMAT_VERSION, "job": repr(job)}
+                result.attrs |= {"format_version": _FORMAT_VERSION, **_origin(job)}
                 result.attrs["checksum"] = _checksum(result)
                 path.parent.mkdir(exist_ok=True)
                 write_netcdf(path, result)
@@ -66,9 +68,8 @@ class Jobs:
         return [*self._results.values()]
 
 
-def _stored(path: Path, job: Job) -> xr.Dataset | None:
-    if job.import_paths or not path.exists():
-        return None
+def read_result(path: Path) -> xr.Dataset:
+    """A job's stored result, from any release."""
     damaged = ValueError(f"{path} is damaged; delete it, and it is computed again")
     try:
         result = xr.load_dataset(path, engine="h5netcdf")
@@ -77,7 +78,24 @@ def _stored(path: Path, job: Job) -> xr.Dataset | None:
     check_version(path, result.attrs.get("format_version"), _FORMAT_VERSION)
     if result.attrs.pop("checksum", None) != _checksum(result):
         raise damaged
-    return result if result.attrs.get("job") == repr(job) else None
+    return result
+
+
+def _stored(path: Path, job: Job) -> xr.Dataset | None:
+    """The job's result, unless the file holds one of other settings, steps or code."""
+    if job.import_paths or not path.exists():
+        return None
+    result = read_result(path)
+    return result if all(result.attrs.get(k) == own for k, own in _origin(job).items()) else None
+
+
+def _origin(job: Job) -> dict[str, str | int]:
+    return {
+        "job": repr(job),
+        "steps": job.steps,
+        "code": package_checksum(),
+        "jax": jax.__version__,
+    }
 
 
 def _checksum(result: xr.Dataset) -> int:

@@ -68,10 +68,13 @@ def findings(datasets: Datasets) -> Findings:
     results = [each.sel(agent=agent) for each in datasets.values() for agent in each.agent.values]
     names = [name for name in BOARDS if any(result.domain == name for result in results)]
     boards = [_Standings([each for each in results if each.domain == name]) for name in names]
+    remark = _REMARK
+    if any(result.reward.isnull().any() for result in results):
+        remark += "\nAn entry has no score if any run was stranded in a state with no choice."
     return Findings(
         tables=[board.table() for board in boards],
         claims=[claim for board in boards for claim in board.claims()],
-        remark=_REMARK,
+        remark=remark,
         csv={
             "table": [row for board in boards for row in board.scores()],
             "differences": [row for board in boards for row in board.differences()],
@@ -113,11 +116,14 @@ def _accepted_by(guest: str, boards: Sequence[str]) -> list[str]:
 
 
 class _Standings:
-    """One board's results, each for a method and an agent, with the highest total first."""
+    """One board's results, each for a method and an agent, with the highest total first.
+
+    A stranded run's rewards are NaN, so its entry has no score and comes last.
+    """
 
     def __init__(self, results: Sequence[xr.Dataset]) -> None:
         self.name = results[0].domain
-        self.results = sorted(results, key=lambda result: -self.score(result).mean)
+        self.results = sorted(results, key=lambda r: np.nan_to_num(-self.score(r).mean, nan=np.inf))
         self.plain, self.control = (
             next(r for r in results if (r.options, r.agent) == (options, PLAIN))
             for options in (NONE, CONTROL)
@@ -143,7 +149,8 @@ class _Standings:
         rows = [paired_test(self.gain(result, other, metric)) for result in results]
         for row, p in zip(rows, holm(np.array([row["p"] for row in rows])), strict=True):
             effect = "helps" if row["mean"] > 0 else "hurts"
-            row |= {"p_holm": float(p), "effect": effect if p < 0.05 else "unclear"}
+            effect = "stranded" if math.isnan(row["mean"]) else effect if p < 0.05 else "unclear"
+            row |= {"p_holm": float(p), "effect": effect}
         return rows
 
     def scores(self) -> Iterator[Row]:
@@ -170,12 +177,12 @@ class _Standings:
                 str(result.agent.values),
                 f"{result.parameter} = {float(best.value):g}" if result.parameter else "",
                 *(f"{float(best[name]):g}" for name in ("alpha", "epsilon")),
-                *(f"{self.score(result, metric).mean:,.0f}" for metric in METRICS[:2]),
+                *(_whole(self.score(result, metric)) for metric in METRICS[:2]),
                 plus_minus(self.score(result)),
                 plus_minus(self.gain(result, self.plain), "+") if is_rival else "",
                 next(tests)["effect"] if is_rival else "",
                 f"{int(result.discovery_steps):,}",
-                f"{self.score(result, _CHARGED).mean:,.0f}",
+                _whole(self.score(result, _CHARGED)),
             ]
 
         header = ["options", "agent", "parameter", "α", "ε", "early", "final", "total", "gain", ""]
@@ -200,7 +207,7 @@ class _Standings:
             gains = {
                 f"{other.options} with {other.agent.values}": self.gain(own[0], other)
                 for other in self.results
-                if other.options != SEARCHED
+                if other.options != SEARCHED and np.isfinite(other.reward).all()
             }
             closest = min(gains, key=lambda name: gains[name].mean - gains[name].margin)
             shown = dict.fromkeys([next(iter(gains)), closest])
@@ -223,6 +230,10 @@ class _Standings:
                 )
                 gains.setdefault(names[0], {})[names[1]] = gain
         return forest(panels, f"{self.name}: gains over no options, with each method tuned")
+
+
+def _whole(score: Estimate) -> str:
+    return "" if np.isnan(score.mean) else f"{score.mean:,.0f}"
 
 
 def _setting(result: xr.Dataset, trial: int = 0) -> Row:

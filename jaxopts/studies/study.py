@@ -6,6 +6,7 @@ comes from its `measure(...)`, as further arguments.
 """
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -70,6 +71,8 @@ def beats(source: str, claim: str, gaps: Mapping[str, Estimate]) -> Claim:
 def plus_minus(value: Estimate, sign: str = "") -> str:
     """A mean with its 95% interval."""
     mean, margin = float(value.mean), float(value.margin)
+    if math.isnan(mean):
+        return "no mean"
     digits = 0 if max(abs(mean), margin) >= 100 else 2
     return f"{mean:{sign},.{digits}f} ± {margin:,.{digits}f}"
 
