@@ -124,6 +124,53 @@ def test_an_edit_is_refused_and_recompute_redoes_only_what_it_touches(tmp_path):
     assert pd.read_csv(tmp_path / "out/table.csv").runs.tolist() == [4, 4]
 
 
+READERS = """
+import dataclasses, pathlib, jax, jax.numpy as jnp, numpy as np, jaxopts as jo
+from own_methods import Bumps, Steady
+def read(name): return float(pathlib.Path(__file__).with_name(name).read_text())
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Agent(Steady):
+    def choose(self, q, state, draws, step):
+        return jnp.where(draws[0] < read("epsilon"), q[state].argmax(), (q[state] == 0).argmax())
+    def update(self, q, experience):
+        rates = np.where(np.arange(2000) == 1000, read("table"), 0)
+        return jax.jit(lambda q, step: q + jnp.asarray(rates)[step])(q, experience.step)
+
+def agent(): return Agent(int(read("field")))
+
+class Recorder(Bumps):
+    def result(self, count, state): return {"bumps": count * read("weight")}
+
+@jo.sweeps.traits(traced=True)
+def method(key, world):
+    ends = jax.random.bernoulli(key, read("chance"), (1, world.num_states))
+    return jo.OptionSet.from_arrays(initiation=ends | True, policy=0 * ends, termination=ends)
+"""
+
+
+@pytest.mark.usefixtures("in_process")
+def test_a_value_that_code_reads_from_a_file_is_part_of_its_fingerprint(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    write(tmp_path / "readers.py", READERS)
+    readers = {"epsilon": "agent", "table": "agent", "field": "agent"}
+    readers |= {"weight": "Recorder", "chance": "method"}
+    for name in readers:
+        write(tmp_path / name, "0.9999999")
+    spec = {"steps": 9, "tasks": [0], "domain": {"name": "open-grid", "rows": 2, "cols": 2}}
+    spec |= {"agent": "readers:agent", "options": "readers:method", "record": ["readers:Recorder"]}
+    jo.sweeps.run(spec, out := tmp_path / "out")
+    for name, reader in readers.items():
+        write(tmp_path / name, "1")  # which leaves the method's first set as it was
+        with pytest.raises(ValueError, match=f"changed: what readers:{reader} computes. Add"):
+            open_sweep(spec, out)
+        write(tmp_path / name, "0.9999999\n")
+    assert open_sweep(spec | {"seeds": 2}, out).todo.ravel().tolist() == [False, True]
+    write(tmp_path / "epsilon", "0.5")
+    assert open_sweep(spec, out, recompute=True).todo.all()
+
+
 def test_a_module_that_was_edited_after_its_import_must_be_reloaded(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     text = "import jaxopts as jo\ndef world(): return jo.domains.open_grid(2, {})"

@@ -1,7 +1,10 @@
+import contextlib
 import json
+import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import h5py
@@ -210,10 +213,11 @@ def test_arrays_are_a_domain_and_stranded_runs_are_reported(tmp_path):
     arrays = {"P": [[[0, 1]], [[0, 1]]], "R": [[2], [0]], "available": [[True], [False]]}
     np.savez(tmp_path / "m.npz", **arrays, start=[1, 0], gamma=0.7)
     spec = {"steps": 5, "seeds": 2, "domain": {"name": tmp_path / "m.npz"}}
-    results = jo.sweeps.run(spec | {"options": {"name": "neighbour"}}, tmp_path / "out")
+    with pytest.warns(UserWarning, match="2 runs were stranded"):
+        results = jo.sweeps.run(spec | {"options": {"name": "neighbour"}}, tmp_path / "out")
     assert results.discount.item() == 0.7 and results.stranded.all()
     table = pd.read_csv(tmp_path / "out" / "table.csv").set_index("metric")
-    assert table["mean"].to_dict() == {"total_reward": 2, "stranded": 1}
+    assert table["mean"].dropna().to_dict() == {"stranded": 1}
 
 
 def test_configurations_of_one_shape_share_a_compilation(tmp_path):
@@ -255,6 +259,51 @@ def test_a_script_needs_no_main_guard(tmp_path, finished):
     )
     assert subprocess.check_output([sys.executable, "go.py"], cwd=tmp_path, text=True) == "once\n"
     xr.testing.assert_equal(jo.sweeps.load(tmp_path / "out"), jo.sweeps.load(finished))
+
+
+def test_a_worker_keeps_the_users_settings_for_jaxs_cache():
+    def settings():
+        import jax
+
+        return {k: v or None for k, v in jax.config.values.items() if "cache" in k}
+
+    theirs = {"jax_persistent_cache_min_compile_time_secs": 7.0, "jax_compilation_cache_dir": None}
+    theirs |= {"jax_compilation_cache_max_size": 10**6, "jax_enable_compilation_cache": False}
+    before = {name: jax.config.values[name] for name in theirs}
+    try:
+        for name, value in theirs.items():
+            jax.config.update(name, value)
+        variables = executors.environment(0, Workforce(workers=1, memory=1))
+        assert executors.in_a_new_process(settings, **variables) == settings()
+    finally:
+        for name, value in before.items():
+            jax.config.update(name, value)
+
+
+@contextlib.contextmanager
+def read_only(folder):
+    """Root may write anywhere, so it becomes another user meanwhile."""
+    user = os.geteuid()
+    for path in (folder, *folder.rglob("*")):
+        path.chmod(0o555)
+    try:
+        os.seteuid(user or 65534)
+        yield
+    finally:
+        os.seteuid(user)
+
+
+@pytest.mark.usefixtures("in_process")
+def test_a_finished_sweep_opens_in_a_read_only_folder(finished):
+    fewer = SPEC | {"seeds": 2}
+    with tempfile.TemporaryDirectory() as name:  # pytest's folders are closed to other users
+        folder = Path(shutil.copytree(finished, name, dirs_exist_ok=True))
+        expected = jo.sweeps.run(SPEC, folder)
+        with read_only(folder):
+            xr.testing.assert_equal(jo.sweeps.run(SPEC, folder), expected)
+            xr.testing.assert_equal(jo.sweeps.run(fewer, folder), expected.isel(seed=[0, 1]))
+            with pytest.raises(PermissionError):
+                jo.sweeps.run(SPEC | {"seeds": 5}, folder)
 
 
 def test_each_worker_sees_one_of_the_visible_gpus(monkeypatch):

@@ -73,9 +73,9 @@ def main() -> None:
 
 def _configure_jax() -> None:
     """Sets JAX up through the environment, so that workers can start before JAX is imported."""
-    cache = platformdirs.user_cache_path("jaxopts")
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:  # the user's own cache keeps its rules
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(platformdirs.user_cache_path("jaxopts"))
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     if importlib.util.find_spec("jax_plugins"):
         import jax
 

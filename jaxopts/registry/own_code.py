@@ -80,10 +80,16 @@ def method_fingerprint(call: Call, example: OptionSet) -> dict[str, str]:
         np.asarray(termination, float).round(4),
         *calls,
     )
-    return {
-        f"the options that {call.label} finds": checksum(arrays)[:12],
-        f"the traits of {call.label}": f"{traits.one_set_per}, {traits.learnt}",
+    parts = {
+        "the options that {} finds": checksum(arrays)[:12],
+        "the traits of {}": f"{traits.one_set_per}, {traits.learnt}",
     }
+    return named_parts(call, parts)
+
+
+def named_parts(call: Call, parts: dict[str, str]) -> dict[str, str]:
+    """Parts under a call's label, as folders have them, and under its name, which can't change."""
+    return {part.format(name): parts[part] for name in (call.label, call.name) for part in parts}
 
 
 def copied_pytrees(calls: Sequence[Call]) -> list[tuple[type, Any, Any]]:

@@ -15,7 +15,7 @@ from jaxopts.studies.jobs import Jobs
 from jaxopts.studies.study import Findings
 from jaxopts.sweeps.executors import Executor
 from jaxopts.sweeps.runner import Schedule, open_sweep
-from jaxopts.sweeps.store import check_vacant
+from jaxopts.sweeps.store import check_vacant, unless_read_only
 
 _RECORD, _FORMAT_VERSION = "study.json", 1
 
@@ -51,7 +51,8 @@ def reproduce(
     if jobs:
         datasets += carry_out(Jobs({folder / f"{key}.nc": jobs[key] for key in jobs}, executor))
     findings = study.findings(dict(zip([*specs, *jobs], datasets, strict=True)), **measured)
-    _write(folder, findings)
+    with unless_read_only():
+        _write(folder, findings)
     return findings
 
 
@@ -68,6 +69,7 @@ def _reserve(folder: Path, record: dict[str, Any]) -> None:
         if stored != record:
             problem = f"holds a different experiment, {json.dumps(stored)}"
             raise ValueError(f"{folder} {problem}; choose another folder")
+        return
     folder.mkdir(parents=True, exist_ok=True)
     write_atomically(path, json.dumps({"format_version": _FORMAT_VERSION} | record).encode())
 

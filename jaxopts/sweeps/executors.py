@@ -28,6 +28,13 @@ T = TypeVar("T")
 
 PROCESS_BYTES = 500 * 10**6
 _CONNECT_SECONDS = 10
+_CACHE_SETTINGS = (
+    "jax_enable_compilation_cache",
+    "jax_compilation_cache_dir",
+    "jax_compilation_cache_max_size",
+    "jax_persistent_cache_min_compile_time_secs",
+    "jax_persistent_cache_min_entry_size_bytes",
+)
 
 
 class Workforce(NamedTuple):
@@ -151,9 +158,10 @@ def in_a_new_process(task: Callable[[], T], paths: Sequence[str] = (), **variabl
 def environment(slot: int, workforce: Workforce) -> dict[str, str]:
     """The variables that a local worker gets beside its parent's."""
     variables = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-    if "jax" in sys.modules and (cache := sys.modules["jax"].config.jax_compilation_cache_dir):
-        variables["JAX_COMPILATION_CACHE_DIR"] = cache
-        variables["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    if "jax" in sys.modules:  # whose cache the user may have set up in code
+        settings = sys.modules["jax"].config.values
+        for name in _CACHE_SETTINGS:
+            variables[name.upper()] = "" if settings[name] is None else str(settings[name])
     if not workforce.gpus:
         # One XLA thread is as fast as a pinned core, and two sweeps can't pin the same one.
         return variables | {"JAX_PLATFORMS": "cpu", "PJRT_NPROC": "1"}

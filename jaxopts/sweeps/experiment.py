@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import hashlib
 import itertools
 import json
 import math
@@ -65,12 +66,6 @@ class Config:
     def labels(self) -> tuple[str, ...]:
         """Those of its domain, agent, options and method."""
         return self.domain.label, self.agent.label, self.options.label, self.method
-
-    @property
-    def fingerprinted(self) -> list[str]:
-        """The keys under which an experiment may have fingerprints of what this one computes."""
-        code = [call.code_key for call in self.own_calls]
-        return [*code, self.domain.identity, *map(self.key_of, self.options.parts)]
 
     @property
     def own_calls(self) -> list[Call]:
@@ -191,15 +186,28 @@ class Experiment:
     def recorders(self) -> dict[str, str]:
         """By each recorder's identity, text that also covers its code, if that is the user's."""
         return {
-            call.identity: json.dumps([call.identity, self.fingerprints.get(call.code_key)])
+            call.identity: json.dumps([call.identity, self.fingerprints.get(key)])
             for call in self.spec.record
+            for key in [call.code_key if call.is_own else call.identity]
         }
+
+    def program_key(self, config: Config, identity: str) -> str:
+        """The key of what a call computes in a configuration. An edited recorder gets a new one."""
+        text = repr((config.identity, self.recorders.get(identity, identity)))
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    def fingerprinted(self, config: Config) -> list[str]:
+        """The keys under which there may be fingerprints of a configuration's scores."""
+        code = [call.code_key for call in config.own_calls]
+        programs = [self.program_key(config, call.identity) for call in config.own_calls]
+        return [*code, *programs, config.domain.identity, *map(config.key_of, config.options.parts)]
 
     def changes_since(self, other: "Experiment", config: Config) -> list[str]:
         """The parts of a configuration's code and results that were otherwise in `other`."""
+        records = [self.program_key(config, c.identity) for c in self.spec.record if c.is_own]
         return [
             part
-            for key in config.fingerprinted
+            for key in (*self.fingerprinted(config), *records)
             for part, checksum in other.fingerprints.get(key, {}).items()
             if self.fingerprints.get(key, {}).get(part, checksum) != checksum
         ]

@@ -1,11 +1,9 @@
 """Opens the domains, saved options and code that a spec names, and pins them by checksum."""
 
 import dataclasses
-import functools
 import math
 import warnings
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -24,13 +22,10 @@ from jaxopts.registry.conformance import checked_set
 from jaxopts.registry.names import DOMAINS, defaults_of
 from jaxopts.registry.opening import open_world, pin_of, with_saved_set, world_checksum
 from jaxopts.registry.own_code import (
-    OwnCode,
     check_fresh,
-    copied_pytrees,
-    examined,
     method_fingerprint,
+    named_parts,
 )
-from jaxopts.sweeps.executors import in_a_new_process
 from jaxopts.sweeps.experiment import MAX_RUNS, Config, Drawing, Experiment, World, check_size
 from jaxopts.sweeps.sources import GOALS, run_words
 from jaxopts.sweeps.spec import Spec
@@ -59,11 +54,14 @@ def opened(spec: Spec, base: Path) -> tuple[Experiment, dict[str, Domain]]:
         for call, world in built.values():
             worlds[identity := call.with_(sha256=sha256).identity] = world
             if not sha256 and call.name not in DOMAINS:
-                fingerprints[identity] = {f"the domain {call.label}": world_checksum(world)}
+                parts = {"the domain {}": world_checksum(world)}
                 if spec.discount is None:
-                    fingerprints[identity][f"the discount of {call.label}"] = str(
-                        world.dynamics.discount
-                    )
+                    parts["the discount of {}"] = str(world.dynamics.discount)
+                fingerprints[identity] = named_parts(call, parts)
+    for call in spec.record:
+        # A stored mean of several rollouts without this mark may count their cap as a length.
+        if call.name == "rollouts" and call.arguments["count"] > 1:
+            fingerprints[call.identity] = {"a rollout that is cut off": "has no length"}
     spec = msgspec.structs.replace(spec, domain=tuple(domains))
     experiment = Experiment(
         spec=spec.with_parts(lambda part: with_saved_set(part, base)),
@@ -106,22 +104,6 @@ def with_own_methods(
     if not examples:  # a copy would have to expand its configurations again
         return experiment, examples
     return dataclasses.replace(experiment, drawings=drawings, fingerprints=fingerprints), examples
-
-
-def with_own_code(experiment: Experiment, paths: Sequence[str]) -> tuple[Experiment, OwnCode]:
-    """Adds the fingerprints of the user's agents, methods and recorders."""
-    used = [call for config in experiment.configs for call in config.own_calls]
-    calls = [*{c.code_key: c for c in (*used, *experiment.spec.record) if c.is_own}.values()]
-    if not calls:
-        return experiment, OwnCode()
-    task = functools.partial(examined, calls)
-    with ThreadPoolExecutor() as threads:
-        twice = threads.map(lambda _: in_a_new_process(task, paths, JAX_PLATFORMS="cpu"), range(2))
-        code = OwnCode.shared_with(*twice)
-    experiment = dataclasses.replace(
-        experiment, fingerprints=experiment.fingerprints | code.fingerprints
-    )
-    return experiment, dataclasses.replace(code, pytrees=copied_pytrees(calls))
 
 
 def world_for(part: Call, config: Config, worlds: Mapping[str, Domain]) -> Domain:

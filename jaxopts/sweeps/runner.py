@@ -19,8 +19,9 @@ from jaxopts.registry.names import importing_from
 from jaxopts.sweeps import store
 from jaxopts.sweeps.dataset import as_dataset, in_memory
 from jaxopts.sweeps.executors import PROCESS_BYTES, Cluster, Executor, Processes
+from jaxopts.sweeps.fingerprints import with_own_code
 from jaxopts.sweeps.groups import groups_of
-from jaxopts.sweeps.inputs import opened, with_own_code, with_own_methods
+from jaxopts.sweeps.inputs import opened, with_own_methods
 from jaxopts.sweeps.schedule import Sweep, computed, share_of, sized
 from jaxopts.sweeps.spec import parse, read_spec
 
@@ -90,7 +91,7 @@ def open_sweep(
         experiment, worlds = opened(spec, base)
         experiment, examples = with_own_methods(experiment, worlds)
         groups = groups_of(experiment, worlds, examples)
-        experiment, own_code = with_own_code(experiment, paths)
+        experiment, own_code = with_own_code(experiment, groups, worlds, paths)
     store.check_vacant(folder, ours=store.holds_sweep(folder))
     todo = store.scan(folder, experiment, repair=repair, recompute=recompute).missing
     if part is not None:
@@ -137,9 +138,10 @@ class Schedule:
 
     def carry_out(self, advance: Callable[[int], None] = lambda runs: None) -> list[xr.Dataset]:
         """Computes and stores the shards, telling `advance` of each, and writes the tables."""
-        unused = {
-            sweep.folder: store.claim(sweep.folder, sweep.experiment) for sweep in self.sweeps
-        }
+        unused = {}
+        for sweep in self.sweeps:
+            with _writing(sweep):
+                unused[sweep.folder] = store.claim(sweep.folder, sweep.experiment)
         try:
             for work, result in computed(self.work, self.executor):
                 contents = result.variables, result.versions, work.group.measures.by_name
@@ -172,6 +174,11 @@ class Schedule:
             )
 
 
+def _writing(sweep: Sweep) -> contextlib.AbstractContextManager[None]:
+    """A sweep that has nothing to compute needs only to read its folder."""
+    return contextlib.nullcontext() if sweep.todo.any() else store.unless_read_only()
+
+
 def _finished(sweep: Sweep) -> xr.Dataset:
     """Writes the table once every run is done, so the last of several parts has the last word."""
     stored = store.scan(sweep.folder)
@@ -179,11 +186,18 @@ def _finished(sweep: Sweep) -> xr.Dataset:
     if stored.experiment.to_json != sweep.experiment.to_json:  # the folder holds more
         summary = Summary(as_dataset(store.scan(sweep.folder, sweep.experiment, recompute=True)))
     if summary.complete:
-        write_csv(sweep.folder / store.TABLE, everything.rows)
+        with _writing(sweep):
+            write_csv(sweep.folder / store.TABLE, everything.rows)
     if overflowed := int(summary.overflowed.sum()):
         warnings.warn(
             f"the total reward of {overflowed:,} runs is not finite, so their configurations "
             "have no mean; sweeps compute in float32, so use smaller rewards",
+            stacklevel=1,
+        )
+    if stranded := int(summary.stranded.sum()):
+        warnings.warn(
+            f"{stranded:,} runs were stranded in a state with no choice, so their configurations "
+            "have no score; offer the primitive actions there, or end the episode",
             stacklevel=1,
         )
     for name in ("jaxopts", "jax", "machine", "device", "backend"):

@@ -4,11 +4,12 @@ Nothing is ever rewritten, so any number of processes can add to a folder withou
 """
 
 import contextlib
+import errno
 import hashlib
 import io
 import json
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import h5netcdf
@@ -57,6 +58,7 @@ def scan(
         _check_same(folder, stored, wanted)
         if not recompute:
             _check_unchanged(folder, stored, wanted)
+        _warn_if_unpinned(folder, stored, wanted)
     if (experiment := wanted or stored) is None:
         raise _no_sweep(folder)
     return located(experiment, shards, history)
@@ -77,6 +79,16 @@ def claim(folder: Path, experiment: Experiment) -> Path | None:
         path.unlink(missing_ok=True)
         raise
     return path
+
+
+@contextlib.contextmanager
+def unless_read_only() -> Iterator[None]:
+    """Gives up the writes inside if the folder allows none. They must add no results."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
+            raise
 
 
 def check_vacant(folder: Path, *, ours: bool) -> None:
@@ -108,6 +120,8 @@ def write_shard(
             variable = shard.create_variable(name, (*reversed(sizes),), data=values.T)
             if name in measures:
                 variable.attrs.update(recorder=measures[name].recorder, axes=" ".join(tail))
+                if measures[name].better:
+                    variable.attrs["better"] = measures[name].better
     content = buffer.getvalue()
     try:
         (folder / "shards").mkdir(exist_ok=True)
@@ -151,7 +165,6 @@ def _check_same(folder: Path, stored: Experiment, wanted: Experiment) -> None:
 
 
 def _check_unchanged(folder: Path, stored: Experiment, wanted: Experiment) -> None:
-    known = [config for config in wanted.configs if config.identity in stored.numbers]
     changes = [wanted.changes_since(stored, config) for config in wanted.configs]
     if parts := [*dict.fromkeys(part for own in changes for part in own)]:
         raise ValueError(
@@ -160,11 +173,15 @@ def _check_unchanged(folder: Path, stored: Experiment, wanted: Experiment) -> No
             f"{sum(map(bool, changes)):,} of {len(changes):,} configurations that use them; "
             "the old runs stay on the disk"
         )
+
+
+def _warn_if_unpinned(folder: Path, stored: Experiment, wanted: Experiment) -> None:
+    known = [config for config in wanted.configs if config.identity in stored.numbers]
     unpinned = wanted.fingerprints.keys() - stored.fingerprints.keys()
-    if any(unpinned.intersection(config.fingerprinted) for config in known):
+    if any(unpinned.intersection(wanted.fingerprinted(config)) for config in known):
         warnings.warn(
-            f"{folder} is from a release that kept no fingerprints, so your own code is taken "
-            "to be as it was then; if it isn't, use another folder",
+            f"{folder} is from a release that kept fewer fingerprints, so your own code, and what "
+            "it reads, are taken to be as they were then; if they aren't, use another folder",
             stacklevel=1,
         )
 
