@@ -46,23 +46,34 @@ def _in_float32(tree: Any) -> Any:
 
 
 def pin_of(call: Call, world: Domain, base: Path) -> tuple[str, str]:
-    """The checksum of a domain's file or plain Gymnasium table, and the text of its map."""
+    """The checksum of a domain's file or plain Gymnasium table, and the text of its map.
+
+    The call may sweep lists, and then the checksum serves all its worlds.
+    """
     if not call.is_file:
         is_table = not (call.is_own or call.name in DOMAINS or call.arguments)
         return world_checksum(world) if is_table else "", ""
     if not is_map(base / call.name):
         return world_checksum(world), ""
-    cost = call.arguments["cost"]
+    settings = [each.arguments for each in call.expanded()]
     with warnings.catch_warnings(action="ignore"):  # building the world gave them
-        parsed = parse_map(base / call.name, call.arguments["format"], cost)
+        by_cost = {
+            cost: parse_map(base / call.name, settings[0]["format"], cost)
+            for cost in dict.fromkeys(each["cost"] for each in settings)
+        }
+    parsed = by_cost[settings[0]["cost"]]
     if isinstance(parsed, ParsedGraph):
-        edges = edge_costs(parsed.graph, cost)
-        costs = [] if cost is None else [edges.data]
+        edges = edge_costs(parsed.graph, None)
+        costs = [
+            edge_costs(each.graph, cost).data
+            for cost, each in by_cost.items()
+            if cost is not None and isinstance(each, ParsedGraph)
+        ]
         return checksum([edges.indptr, edges.indices, *costs]), parsed.text
-    # Release 0.1 read such maps as other worlds, so its results must not mix with these.
+    # Earlier releases read such maps as other worlds, so their results must not mix with these.
     mended = not np.isnan(parsed.rewards).all()
-    mended |= (parsed.format, call.arguments["moves"]) == ("movingai", 8)
-    mended |= bool((parsed.kinds == HOLE).any()) and call.arguments["step_reward"] < 0
+    mended |= (parsed.format, settings[0]["moves"]) == ("movingai", 8)
+    mended |= HOLE in parsed.kinds and any(each["step_reward"] < 0 for each in settings)
     arrays: list[Any] = [parsed.kinds, np.nan_to_num(parsed.rewards, nan=np.inf), *[[]] * mended]
     return checksum(arrays), parsed.text
 

@@ -63,7 +63,8 @@ def is_edge_list(lines: list[Line]) -> bool:
     if any(len(row) > 3 and number_in(row[-1]) in (0, 1, None) for row in rows):
         return False
     names = [name.lower() for row in rows[1:] for name in row[:2]]
-    names += [name.lower() for name in rows[0][:2] if not name.isdecimal()]
+    names += [name.lower() for name in rows[0][:2] if number_in(name) is None]
+    names = [re.sub(r"^(\d+)\.0+$", r"\1", name) for name in names]
     if words := {name for name in names if not name.isdecimal()}:
         is_named = all(re.match(r"\(|#?\w", word) and not _is_fraction(word) for word in words)
         return is_named and not words <= {"s", "g"} and len(rows[-1]) < 5
@@ -95,12 +96,14 @@ def read_edges(lines: list[Line], directed: bool | None, is_named: bool) -> List
     if _BIPARTITE.search(comments):
         left, right = _on_side("left", sources), _on_side("right", targets)
         nodes, pairs = [*sorted({*left, *right})], [*zip(left, right, strict=True)]
-    listing, by_header = Listing(nodes, [], []), bool(_DIRECTED.search(comments))
-    for record, (source, target) in zip(records, pairs, strict=True):
-        cells = dict(zip(heading or ("", "", "weight"), record.fields, strict=False))
-        kind = next((cell.lower() for name, cell in cells.items() if name.lower() == "type"), "")
-        one_way = _DIRECTIONS.get(kind, by_header) if directed is None else directed
-        attributes = {name: cell for name, cell in cells.items() if name and cell}
+    if directed is None:
+        directions = _directions(heading, records, bool(_DIRECTED.search(comments)))
+    else:
+        directions = [directed] * len(records)
+    listing = Listing(nodes, [], [])
+    for record, (source, target), one_way in zip(records, pairs, directions, strict=True):
+        cells = zip(heading or ("", "", "weight"), record.fields, strict=False)
+        attributes = {name: cell for name, cell in cells if name and cell}
         attributes.update(_ATTRIBUTE.findall(record.dictionary))
         (listing.arcs if one_way else listing.edges).append((source, target, attributes))
     return listing
@@ -141,7 +144,8 @@ def split(lines: Sequence[Line], separator: str) -> list[Record]:
 
 def _as_csv(text: str, separator: str) -> tuple[str, str]:
     """A line without a comment at its end and with its tuples in quotes, and its dictionary."""
-    text = re.sub(r'\s+#\s[^"]*$' if separator.isspace() else r'(?<=\d)\s+#\s[^"]*$', "", text)
+    if "#" in text:
+        text = re.sub(r'\s+#\s[^"]*$' if separator.isspace() else r'(?<=\d)\s+#\s[^"]*$', "", text)
     text, dictionary = text.rstrip(), ""
     if text.endswith("}") and (found := _DICTIONARY.search(text)):
         text, dictionary = text[: found.start()], found[0]
@@ -153,7 +157,7 @@ def _as_csv(text: str, separator: str) -> tuple[str, str]:
 
 def _separator(lines: list[Line]) -> str:
     """The one that most of the last lines have between their fields, or else a space."""
-    texts = [line.text.strip(",; \t") for line in lines if not _is_comment(line)]
+    texts = [line.text.strip(",; \t") for line in lines[-10_000:] if not _is_comment(line)]
     texts = [text for text in texts if text][-20:]
     texts = [re.sub(r'"[^"]*"|\{.*\}|\s#\s.*', "", _TUPLE.sub("()", text)) for text in texts]
     if any(re.match(r"\d+ +\d+(\s|$)", text) for text in texts):  # some mix spaces with tabs
@@ -245,6 +249,18 @@ def _nodes(records: list[Record], column: int) -> list[str]:
     if all(_is_fraction(name) and float(name).is_integer() for name in names):
         return [f"{float(name):.0f}" for name in names]
     return names
+
+
+def _directions(heading: list[str], records: list[Record], default: bool) -> list[bool]:
+    """Whether each edge leads one way, by Gephi's column "Type" if it says so of any."""
+    column = next((n for n, name in enumerate(heading) if name.lower() == "type"), None)
+    kinds = [] if column is None else ["".join(r.fields[column : column + 1]) for r in records]
+    if not any(kind.lower() in _DIRECTIONS for kind in kinds):
+        return [default] * len(records)
+    for record, kind in zip(records, kinds, strict=True):
+        if kind.lower() not in _DIRECTIONS:
+            raise ValueError(f'line {record.number}: "{kind[:40]}" is not Directed or Undirected')
+    return [_DIRECTIONS[kind.lower()] for kind in kinds]
 
 
 def _on_side(side: str, names: list[str]) -> list[tuple[str, int]]:

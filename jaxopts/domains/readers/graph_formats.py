@@ -110,7 +110,9 @@ def _with_cost(attributes: dict[str, Any], cost: str) -> dict[str, Any]:
     """An edge's cost as a number. Without one, all its attributes, for the error to list."""
     for name in sorted(attributes, key=lambda name: name != cost):
         if plain_name(name) == plain_name(cost):
-            number = number_in(str(attributes[name]))
+            if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text := str(attributes[name])):
+                raise ValueError(f'the comma in the cost "{text}" may mark thousands or decimals')
+            number = number_in(text)
             return {cost: attributes[name] if number is None else number}
     return attributes
 
