@@ -104,7 +104,7 @@ def marks_of(available: jax.Array, tables: Tables) -> jax.Array:
 
     def mixed(meaning: Any, chance: jax.Array, state: jax.Array) -> jax.Array:
         words = [hashed(seed, word, chance, state) for seed, word in enumerate(meaning)]
-        return jnp.where((chance == 0)[None], 0, jnp.stack(words))
+        return jnp.where(chance.astype(bool)[None], jnp.stack(words), 0)
 
     ending = mixed((-1, -1), stop_chances(picks, tables), states[None]).sum(2, jnp.uint32)
     marks = ending

@@ -48,13 +48,13 @@ def opened(spec: Spec, base: Path) -> tuple[Experiment, dict[str, Domain]]:
                 if call.is_own and callable(call.function):
                     check_fresh(call)
                 built[call.identity] = call, open_world(call, base)
-        sha256, text = pin_of(*next(iter(built.values())), base)
+        sha256, text = pin_of(domain, _with_goal_rule(next(iter(built.values()))[1], spec), base)
         domains.append(domain.with_(sha256=sha256))
         texts += [text] * bool(text)
         for call, world in built.values():
             worlds[identity := call.with_(sha256=sha256).identity] = world
             if not sha256 and call.name not in DOMAINS:
-                parts = {"the domain {}": world_checksum(world)}
+                parts = {"the domain {}": world_checksum(_with_goal_rule(world, spec))}
                 if spec.discount is None:
                     parts["the discount of {}"] = str(world.dynamics.discount)
                 fingerprints[identity] = named_parts(call, parts)
@@ -79,6 +79,15 @@ def opened(spec: Spec, base: Path) -> tuple[Experiment, dict[str, Domain]]:
             "lower seeds or tasks, or split the lists over several specs"
         )
     return experiment, worlds
+
+
+def _with_goal_rule(world: Domain, spec: Spec) -> Domain:
+    """A world whose checksum covers what a goal pays, if only the spec gives it goals."""
+    names_goals = spec.transfer or not isinstance(spec.tasks, int | str)
+    keeps_rewards = world.goal_reward is None and world.goal_bonus is None
+    if names_goals and keeps_rewards and not len(world.goals):
+        return unchecked_replace(world, goal_bonus=np.float32(0))
+    return world
 
 
 def with_own_methods(
@@ -111,8 +120,7 @@ def world_for(part: Call, config: Config, worlds: Mapping[str, Domain]) -> Domai
     world = worlds[config.domain.identity]
     if not traits_of(part.function).learnt:
         return world
-    dynamics = unchecked_replace(world.dynamics, discount=np.float32(config.discount))
-    return unchecked_replace(world, dynamics=dynamics)
+    return unchecked_replace(world, dynamics=jax.device_get(world.task([], config.discount)))
 
 
 def tasks_of(spec: Spec, world: Domain, label: str) -> tuple[Domain, np.ndarray, Goals | None]:
