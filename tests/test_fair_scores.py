@@ -101,6 +101,8 @@ def test_the_episodes_past_those_recorded_count_unless_some_are_chosen(tmp_path)
     first = Summary(data.sel(episode=[1, 2])).of("episode_length")
     assert first.scores[0].mean == data.episode_length[..., :2].mean()
     assert first.words == "steps per episode, in episodes 1 to 2"
+    third = Summary(data.sel(episode=3)).of("episode_length")
+    assert third.scores[0].mean == data.episode_length[..., 2].mean()
 
 
 def test_the_interval_of_a_ratio_covers_it():

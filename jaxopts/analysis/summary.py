@@ -154,8 +154,8 @@ class Summary:
         """Whether it is a ratio to a run's episodes, of which the user has cut none out."""
         if self.measure not in _PER_EPISODE or EPISODES not in self.dataset:
             return False
-        numbers = self.dataset.episode
-        return numbers.ndim == 1 and numbers.attrs.get("recorded") == numbers.size
+        count = self.dataset[self.measure].sizes.get("episode")
+        return count is not None and self.dataset.episode.attrs.get("recorded") == count
 
     def _per_finished_episode(self) -> np.ndarray:
         """Numbers whose mean is a configuration's steps, or reward, over its finished episodes.
