@@ -14,6 +14,8 @@ from support import KEY, keys
 import jaxopts as jo
 from jaxopts.discovery.racing import HEAT, Track, race, regular
 from jaxopts.discovery.recipes import Part, Pool, Recipe
+from jaxopts.sweeps import store
+from jaxopts.sweeps.runner import open_sweep
 
 AGENT = jo.agents.IntraOptionQ(alpha=0.5, epsilon=0.001)
 STEPS = 600
@@ -140,3 +142,49 @@ def test_no_more_than_sixteen_options_start_in_a_state(monkeypatch):
     monkeypatch.setattr(Track, "heat", lambda *a: np.full(HEAT, a[-1].width))  # the widest wins
     star = jo.domains.from_graph(nx.star_graph(20))
     assert jo.discovery.searched(KEY, star, runs=96).width <= 16
+
+
+def groups_and_sweep(tmp_path, **changes):
+    hall = {"name": "open-grid", "rows": 1, "cols": 24, "success": 1.0}
+    spec = {"steps": STEPS, "domain": hall, "options": {"name": "searched", "runs": 96}}
+    sweep = open_sweep(spec | changes, tmp_path / "out")
+    return sweep.groups, sweep
+
+
+def test_a_spec_searches_for_its_own_agent_and_steps_on_other_goals(tmp_path, monkeypatch):
+    heats = []
+    monkeypatch.setattr(Track, "heat", lambda *a: heats.append(a) or np.zeros(HEAT))
+    agent = {"name": "macro-q", "alpha": [0.25, 0.75]}
+    groups, sweep = groups_and_sweep(tmp_path, agent=agent, backend="xla")
+    for group, alpha, goal in zip(groups, (0.25, 0.75), (4, 7), strict=True):
+        heats.clear()
+        group.sources[0].draw(np.zeros((1, 2), np.uint32), np.array([goal]), {})
+        track, _, learner, _ = heats[0]
+        assert (type(learner), learner.alpha, track.steps) == (jo.agents.MacroQ, alpha, STEPS)
+        assert track.world.goals.tolist() == [*range(1 - goal % 2, 24, 2)]
+    config = sweep.experiment.configs[0]
+    assert sweep.experiment.drawing(config, config.options.parts[0]).steps == 96 * STEPS
+
+
+def test_a_search_leaves_out_the_goals_that_a_run_changes_to(tmp_path):
+    with pytest.raises(ValueError, match=r"list the goals of \[transfer\]"):
+        groups_and_sweep(tmp_path, transfer={"steps": 100})
+    (group,), _ = groups_and_sweep(tmp_path, transfer={"steps": 100, "goals": [3, 8]})
+    assert not {3, 8} & {*np.concatenate(group.sources[0].goals).tolist()}
+
+
+def test_a_specs_backend_reaches_the_loops_of_discovery(tmp_path):
+    def program(backend):
+        options = {"name": "learnt-betweenness", "budget": 100}
+        (group,), _ = groups_and_sweep(tmp_path, options=options, backend=backend)
+        return str(jax.make_jaxpr(group.sources[0].one)(np.zeros(2, np.uint32), {}))
+
+    assert "backend=auto" in program("auto")
+    assert "backend=xla" in program("xla") and "backend=auto" not in program("xla")
+
+
+def test_runs_of_a_method_that_has_changed_are_not_reused(tmp_path):
+    experiment = groups_and_sweep(tmp_path)[1].experiment
+    store.claim(tmp_path / "out", dataclasses.replace(experiment, drawings={}))
+    with pytest.raises(ValueError, match="changed: the method searched"):
+        groups_and_sweep(tmp_path)

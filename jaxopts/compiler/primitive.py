@@ -22,6 +22,9 @@ from jaxopts.compiler.unsupported import Unsupported
 Backend = Literal["auto", "compiled", "xla"]
 BACKENDS = get_args(Backend)
 
+default_backend = jax.make_user_context("auto")
+"""Inside `with default_backend("xla")`, for example, a loop takes that for "auto"."""
+
 _ON_TRIAL: Any = "on trial"
 """Like "compiled", for the guard's own kernel, which can't wait for the guard."""
 
@@ -41,6 +44,7 @@ def compiled(function: Callable[..., T], backend: Backend, *arguments: Any) -> T
     """`function(*arguments)`, for a function that describes one run and takes pytrees."""
     if jax.config.values["jax_disable_jit"]:
         return function(*arguments)
+    backend = default_backend.value if backend == "auto" else backend
     leaves, structure = jax.tree.flatten(arguments)
     leaves = [jnp.asarray(leaf) for leaf in leaves]
     types = [_plain_type(jax.typeof(leaf)) for leaf in leaves]

@@ -19,6 +19,7 @@ from jaxopts.registry.names import AGENTS, METHODS, NONE, calling_users_code, de
 from jaxopts.studies.jobs import Job
 from jaxopts.studies.leaderboard_rules import (
     CONTROL,
+    FIXED,
     INTRA,
     PLAIN,
     POINTS,
@@ -93,7 +94,9 @@ class Entry(Job):
                 "reward": (("metric", "replicate", "run"), np.array(rewards, np.float32)),
                 "goal": (("replicate", "run"), track.tasks(runs)),
                 "size": np.mean([count_options(each) if each else 0 for each in own]),
-                "discovery_steps": traits_of(self._method).steps(arguments),
+                "discovery_steps": traits_of(self._method).steps(
+                    arguments, board_named(self.board).training
+                ),
             }
         )
 
@@ -128,10 +131,9 @@ class Entry(Job):
         return regular(self._method(key, world, **arguments), world)
 
     def _arguments(self, value: Any) -> dict[str, Any]:
-        """The contender's arguments. Louvain is flat, since each nested set needs a compilation."""
+        """The contender's arguments."""
         given = {self.contender.parameter: value, self.contender.switch: True}
-        flat = {"nested": False} if self.contender.method == "louvain" else {}
-        return {name: given[name] for name in given if name} | flat
+        return {name: given[name] for name in given if name} | FIXED.get(self.contender.method, {})
 
     def _agent(self, name: str, trial: Trial) -> Any:
         own = self._arguments(trial.value) if self.contender.method == NONE else {}
@@ -144,7 +146,8 @@ class Entry(Job):
     @functools.cached_property
     def _traced(self) -> Callable[..., OptionSet]:
         """A small-world method, compiled once for all keys and exponents."""
-        return jax.jit(lambda key, r: self._method(key, board_named(self.board).training, r=r))
+        world = board_named(self.board).training
+        return jax.jit(lambda key, r: self._method(key, world, **self._arguments(r)))
 
     @property
     def _set_count(self) -> int:

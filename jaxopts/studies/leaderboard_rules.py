@@ -101,6 +101,13 @@ CONTENDERS = (
     Contender("pac", "epsilon", (0.005, 0.05, 0.5), reads_goals=True),
     Contender("pruned", "epsilon", (0.005, 0.05, 0.5), reads_goals=True),
 )
+FIXED: dict[str, dict[str, Any]] = {
+    SEARCHED: {"replace": True},
+    "louvain": {"nested": False},  # each nested set would need a compilation
+    "learnt-small-world": {"budget": 10**6},
+}
+"""The arguments that are neither tuned nor left at their defaults."""
+
 QUICK = (NONE, CONTROL, "repeat", "doors", "random")
 
 

@@ -72,7 +72,7 @@ def _along_config(experiment: Experiment) -> dict[str, Any]:
     plain = dict(zip(("domain", "agent", "options", "method"), map(list, labels), strict=True))
     if not experiment.spec.method:
         del plain["method"]
-    drawings = [[*map(experiment.drawing, config.options.parts)] for config in configs]
+    drawings = [[experiment.drawing(c, part) for part in c.options.parts] for c in configs]
     # Runs that share any part of their sets aren't independent, but a fixed part is no matter.
     order = ("seed", "run", "sweep").index
     plain["one_set_per"] = [min((p.one_set_per for p in parts), key=order) for parts in drawings]

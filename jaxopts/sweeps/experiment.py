@@ -90,10 +90,11 @@ class World(NamedTuple):
 
 
 class Drawing(NamedTuple):
-    """What a discovery method draws one set for, and the steps that a set costs."""
+    """What a discovery method draws one set for, the steps that a set costs, and its revision."""
 
     one_set_per: Unit
     steps: int
+    revision: int = 0
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -103,7 +104,7 @@ class Experiment:
     Attributes:
         spec: the spec, in which each file has its `sha256`.
         worlds: the facts of each domain, by its identity.
-        drawings: those of each of the user's own discovery methods, likewise.
+        drawings: those of discovery methods that a spec doesn't tell, by `Config.key_of`.
         fingerprints: checksums of the user's own code and of what it gives, by what they cover.
         map_text: the content of the map files, if there are any.
     """
@@ -173,8 +174,10 @@ class Experiment:
         """The numbers of configurations, of the most tasks, and of seeds."""
         return len(self.configs), int(self.task_counts.max()), self.spec.seeds
 
-    def drawing(self, part: Call) -> Drawing:
+    def drawing(self, config: Config, part: Call) -> Drawing:
         """The facts of one part of a configuration's options."""
+        if (key := config.key_of(part)) in self.drawings:
+            return self.drawings[key]
         if part.sha256:
             return Drawing("sweep", 0)
         if part.is_own:
@@ -205,7 +208,13 @@ class Experiment:
     def changes_since(self, other: "Experiment", config: Config) -> list[str]:
         """The parts of a configuration's code and results that were otherwise in `other`."""
         records = [self.program_key(config, c.identity) for c in self.spec.record if c.is_own]
-        return [
+        revised = [
+            f"the method {part.label}"
+            for part in config.options.parts
+            if config.identity in other.numbers
+            and self.drawing(config, part).revision != other.drawing(config, part).revision
+        ]
+        return revised + [
             part
             for key in (*self.fingerprinted(config), *records)
             for part, checksum in other.fingerprints.get(key, {}).items()

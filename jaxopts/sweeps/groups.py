@@ -23,9 +23,9 @@ from jaxopts.domains.domain import Domain, shares_tables
 from jaxopts.registry.call_checks import agent_shapes, check_compiles, check_varying
 from jaxopts.registry.calls import Call
 from jaxopts.sweeps.experiment import Config, Experiment
-from jaxopts.sweeps.inputs import tasks_of, world_for
+from jaxopts.sweeps.inputs import tasks_of, with_steps, world_for
 from jaxopts.sweeps.measures import Measures, measures_of
-from jaxopts.sweeps.sources import Source, source_of
+from jaxopts.sweeps.sources import Source, source_of, tuned_source
 from jaxopts.sweeps.spec import Spec
 
 _COMPILING = 4e9
@@ -86,7 +86,9 @@ def groups_of(
             world = world_for(part, first, worlds)
             with naming(f"[[options]] {part.label}"):
                 if key not in sources:
-                    sources[key] = source_of(part, world, examples.get(first.key_of(part)))
+                    sources[key] = _source(
+                        part, first, world, examples.get(first.key_of(part)), spec
+                    )
                 check_varying([configs[number].options.parts[place] for number in numbers], world)
         group = _group(experiment, numbers, worlds[domain], tuple(map(sources.get, parts)), agent)
         if agent not in compiled:
@@ -94,6 +96,15 @@ def groups_of(
             _check_own_code(first.agent, group, spec)
         groups.append(group)
     return _sharing_compilations(groups, experiment)
+
+
+def _source(
+    part: Call, config: Config, world: Domain, example: OptionSet | None, spec: Spec
+) -> Source:
+    source = source_of(with_steps(part, spec), world, example, spec.backend)
+    if not source.traits.tuned:
+        return source
+    return tuned_source(source, config.agent, tasks_of(spec, world, config.domain.label)[2])
 
 
 def _check_own_code(agent: Call, group: Group, spec: Spec) -> None:
@@ -109,7 +120,8 @@ def _source_key(part: Call, config: Config) -> Any:
     constants = {k: v for k, v in part.arguments.items() if k not in traits.varying}
     lacking = [name for name in traits.varying if name not in part.arguments]
     call = part.with_(arguments=constants) if traits.varying else part
-    return config.domain.identity, call.identity, traits.learnt and config.discount, *lacking
+    needs = traits.learnt and config.discount, traits.tuned and config.agent.identity
+    return config.domain.identity, call.identity, *needs, *lacking
 
 
 def _group(

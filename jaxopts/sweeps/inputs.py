@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 
 from jaxopts.agents.transfer import Goals
+from jaxopts.compiler.primitive import default_backend
 from jaxopts.core.checks import check_number, naming
 from jaxopts.core.options import OptionSet
 from jaxopts.core.pytrees import unchecked_replace
@@ -27,6 +28,7 @@ from jaxopts.registry.own_code import (
     named_parts,
 )
 from jaxopts.sweeps.experiment import MAX_RUNS, Config, Drawing, Experiment, World, check_size
+from jaxopts.sweeps.revisions import revision_of
 from jaxopts.sweeps.sources import GOALS, run_words
 from jaxopts.sweeps.spec import Spec
 
@@ -78,7 +80,28 @@ def opened(spec: Spec, base: Path) -> tuple[Experiment, dict[str, Domain]]:
             f"{runs:,} runs are past the limit of {MAX_RUNS:,} in one sweep; "
             "lower seeds or tasks, or split the lists over several specs"
         )
-    return experiment, worlds
+    return _with_drawings(experiment, worlds), worlds
+
+
+def _with_drawings(experiment: Experiment, worlds: Mapping[str, Domain]) -> Experiment:
+    """Adds the facts of built-in methods that depend on the domain."""
+    uses = {c.key_of(part): (part, c) for c in experiment.configs for part in c.options.parts}
+    for key, (part, config) in uses.items():
+        if not (part.is_own or part.sha256):
+            traits, world = traits_of(part.function), worlds[config.domain.identity]
+            with naming(f"[[options]] {part.label}"):
+                steps = traits.steps(with_steps(part, experiment.spec).arguments, world)
+                drawing = Drawing(traits.one_set_per, steps, revision_of(part, world))
+            if drawing != experiment.drawing(config, part):
+                experiment.drawings[key] = drawing
+    return experiment
+
+
+def with_steps(part: Call, spec: Spec) -> Call:
+    """A method that is tuned to the runs has their steps, unless it is given its own."""
+    if traits_of(part.function).tuned and part.arguments.get("steps") is None:
+        return part.with_(arguments={**part.arguments, "steps": spec.steps})
+    return part
 
 
 def _with_goal_rule(world: Domain, spec: Spec) -> Domain:
@@ -94,7 +117,7 @@ def with_own_methods(
     experiment: Experiment, worlds: Mapping[str, Domain]
 ) -> tuple[Experiment, dict[str, OptionSet]]:
     """Tries each of the user's methods, and adds its facts. It gives one set of each, too."""
-    examples, drawings, fingerprints = {}, {}, dict(experiment.fingerprints)
+    examples, drawings, fingerprints = {}, dict(experiment.drawings), dict(experiment.fingerprints)
     sets = math.prod(experiment.shape[1:]) // experiment.spec.agents_per_set
     for config in experiment.configs:
         for part in config.options.parts:
@@ -104,9 +127,12 @@ def with_own_methods(
                     if traits.one_set_per == "sweep":
                         check_fresh(part)
                     world = jax.device_put(world_for(part, config, worlds))
-                    examples[key] = checked_set(part.function, world, part.keywords)
-                steps = traits.steps({**defaults_of(part.function), **part.arguments})
-                drawings[part.identity] = Drawing(traits.one_set_per, steps)
+                    with default_backend(experiment.spec.backend):
+                        examples[key] = checked_set(part.function, world, part.keywords)
+                arguments = defaults_of(part.function) | {
+                    **with_steps(part, experiment.spec).arguments
+                }
+                drawings[key] = Drawing(traits.one_set_per, traits.steps(arguments, world))
                 fingerprints[key] = method_fingerprint(part, examples[key])
                 if sets > _MANY_SETS and traits is UNDECLARED:
                     warnings.warn(_NO_TRAITS.format(part.label, sets), stacklevel=1)

@@ -139,7 +139,7 @@ class _Learner:
         for number, source in enumerate(group.sources):
             owner = task * (source.traits.one_set_per == "run")
             set_keys = run_words(spec.seed, OPTIONS, number, owner, seed // spec.agents_per_set)
-            sets.append(source.draw(set_keys, settings.varying[number]))
+            sets.append(source.draw(set_keys, group.goals[task], settings.varying[number]))
         sharing = tuple(source.sharing for source in group.sources)
         if group.room is not None:
             sets, sharing = [padded(sets, group.room, len(task))], ("tables",)
