@@ -7,14 +7,14 @@ from jaxopts._version import __version__
 
 if TYPE_CHECKING:
     from jaxopts import agents, analysis, discovery, domains, plots, records, sweeps
-    from jaxopts.agents.loop import Run, learn
-    from jaxopts.agents.rollout import Trajectory, rollout
+    from jaxopts.engine.learn import Run, learn
+    from jaxopts.engine.rollout import Trajectory, rollout
     from jaxopts.core.mdp import MDP
     from jaxopts.core.options import OptionSet
     from jaxopts.core.stepping import reset, step
-    from jaxopts.discovery.family import explore
+    from jaxopts.discovery.lifelong.family import explore
     from jaxopts.domains.domain import Domain
-    from jaxopts.lifelong import LifelongRun, learn_lifelong
+    from jaxopts.analysis.lifelong import LifelongRun, learn_lifelong
     from jaxopts.planning.asynchronous import solve_asynchronously
     from jaxopts.planning.option_model import OptionModel, backup, option_model
     from jaxopts.planning.solve import Plan, evaluate, solve

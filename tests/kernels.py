@@ -8,7 +8,7 @@ from support import random_mdp, random_options
 
 import jaxopts as jo
 from jaxopts import analysis, discovery
-from jaxopts.registry.names import AGENTS
+from jaxopts.sweeps.spec.names import AGENTS
 
 WORLD = jo.domains.rooms(2, 2)
 OPTIONS = random_options(0, states=20)

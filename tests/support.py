@@ -15,8 +15,8 @@ from typer.testing import CliRunner
 import jaxopts as jo
 from jaxopts.cli import app
 from jaxopts.core import resources
-from jaxopts.registry import own_code
-from jaxopts.sweeps import executors
+from jaxopts.sweeps.user_code import own_code
+from jaxopts.sweeps.running import executors
 
 KEY = jax.random.key(0)
 JAXOPTS = [sys.executable, "-m", "jaxopts"]

@@ -18,9 +18,9 @@ from test_surface import exported, flags
 from typer.testing import CliRunner
 
 from jaxopts.cli import app
-from jaxopts.registry.names import AGENTS, DOMAINS, METHODS, RECORDERS, defaults_of
-from jaxopts.sweeps.runner import open_sweep
-from jaxopts.sweeps.spec import Spec, Transfer
+from jaxopts.sweeps.spec.names import AGENTS, DOMAINS, METHODS, RECORDERS, defaults_of
+from jaxopts.sweeps.running.runner import open_sweep
+from jaxopts.sweeps.spec.reading import Spec, Transfer
 
 ROOT = Path(__file__).parents[1].resolve()
 README, INDEX, API = ROOT / "README.md", ROOT / "docs/index.md", ROOT / "docs/reference/api.md"
@@ -71,7 +71,7 @@ def run_command(*arguments):
 def check_study(*arguments):
     """The study must take these flags and make its specs. Its own test does its work."""
     with (
-        mock.patch("jaxopts.sweeps.executors.Processes.warm_up"),
+        mock.patch("jaxopts.sweeps.running.executors.Processes.warm_up"),
         mock.patch("jaxopts.studies.runner._reserve", side_effect=InterruptedError),
         pytest.raises(InterruptedError),
     ):
@@ -105,7 +105,7 @@ def run_line(program, *arguments):
         check_study(*arguments)
     elif "--scheduler" in arguments:
         with (
-            mock.patch("jaxopts.sweeps.runner.executor_for", side_effect=InterruptedError),
+            mock.patch("jaxopts.sweeps.running.runner.executor_for", side_effect=InterruptedError),
             pytest.raises(InterruptedError),
         ):
             run_command(*arguments)

@@ -11,10 +11,10 @@ import pytest
 from support import walk_to_the_end
 
 import jaxopts as jo
-from jaxopts.core import option_file
+from jaxopts.core.options import file as option_file
 from jaxopts.studies import jobs, leaderboard
-from jaxopts.sweeps import experiment
-from jaxopts.sweeps.runner import open_sweep
+from jaxopts.sweeps.plan import experiment
+from jaxopts.sweeps.running.runner import open_sweep
 
 STORED = Path(__file__).parent / "stored"
 FOLDERS = sorted(str(path.parent.relative_to(STORED)) for path in STORED.glob("*/*/shards"))

@@ -9,14 +9,14 @@ import pytest
 import typer
 
 import jaxopts as jo
-from jaxopts.agents.agent import Step
+from jaxopts.engine.agent import Step
 from jaxopts.agents.intra_option_q import OptionValues
-from jaxopts.agents.model_based import ModelMemory
+from jaxopts.engine.models.optimism import ModelMemory
 from jaxopts.agents.option_critic import LearntOptions
-from jaxopts.agents.tally import Tally
+from jaxopts.engine.models.tally import Tally
 from jaxopts.cli import app
-from jaxopts.registry.names import AGENTS, DOMAINS, METHODS, RECORDERS, defaults_of
-from jaxopts.sweeps.spec import Spec, Transfer
+from jaxopts.sweeps.spec.names import AGENTS, DOMAINS, METHODS, RECORDERS, defaults_of
+from jaxopts.sweeps.spec.reading import Spec, Transfer
 
 HERE = Path(__file__).parent
 CONFIGURED = [*AGENTS.values(), *RECORDERS.values()]

@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxopts.agents.agent import Experience, Setting
+from jaxopts.engine.agent import Experience, Setting
 from jaxopts.agents.exploring_q import ActionValues, ExploringQ
-from jaxopts.agents.model_based import MAX_ENTRIES
-from jaxopts.agents.step_tally import empty_step_tally, with_step
-from jaxopts.agents.tally import Tally
+from jaxopts.engine.models.optimism import MAX_ENTRIES
+from jaxopts.engine.models.step_tally import empty_step_tally, with_step
+from jaxopts.engine.models.tally import Tally
 from jaxopts.core.checks import check_count, check_scalar, check_whole
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import EMPTY, MAX_ROOM, OptionSet, from_tables

@@ -5,9 +5,9 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from jaxopts.agents.agent import Experience, Setting
-from jaxopts.agents.rates import SlotRates, rate_at
-from jaxopts.agents.rows import state_value
+from jaxopts.engine.agent import Experience, Setting
+from jaxopts.engine.rates import SlotRates, rate_at
+from jaxopts.engine.rows import state_value
 from jaxopts.core.pytrees import checked_pytree
 
 

@@ -6,9 +6,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxopts.agents.agent import Experience, Setting
+from jaxopts.engine.agent import Experience, Setting
 from jaxopts.agents.macro_q import MacroQ, SlotValues
-from jaxopts.agents.rates import rate_at
+from jaxopts.engine.rates import rate_at
 from jaxopts.core.checks import check_scalar, check_whole
 from jaxopts.core.pytrees import checked_pytree
 from jaxopts.core.streams import more_draws

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import jax.numpy as jnp
 
-from jaxopts.agents.agent import Experience, Span
+from jaxopts.engine.agent import Experience, Span
 from jaxopts.agents.intra_option_q import IntraOptionQ, OptionValues
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import EMPTY, OptionSet

@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxopts.agents.agent import Experience, Setting, Span, renewed
-from jaxopts.agents.rates import SlotRates, rate_at
-from jaxopts.agents.rows import state_value
+from jaxopts.engine.agent import Experience, Setting, Span, renewed
+from jaxopts.engine.rates import SlotRates, rate_at
+from jaxopts.engine.rows import state_value
 from jaxopts.core.checks import check_switch
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import EMPTY, OptionSet
-from jaxopts.core.picks import distinct_picks, stop_chances
+from jaxopts.core.options.picks import distinct_picks, stop_chances
 from jaxopts.core.pytrees import checked_pytree
 
 MAX_ENTRIES = 2**28

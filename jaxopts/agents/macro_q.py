@@ -6,9 +6,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxopts.agents.agent import Experience, Setting, renewed, table_of
-from jaxopts.agents.rates import SlotRates, rate_at
-from jaxopts.agents.rows import state_value
+from jaxopts.engine.agent import Experience, Setting, renewed, table_of
+from jaxopts.engine.rates import SlotRates, rate_at
+from jaxopts.engine.rows import state_value
 from jaxopts.core.pytrees import checked_pytree
 
 

@@ -9,9 +9,9 @@ import numpy as np
 import optax
 from jax.typing import ArrayLike
 
-from jaxopts.agents.agent import Experience, Setting
-from jaxopts.agents.rates import Rates, rate_at
-from jaxopts.agents.rows import epsilon_greedy
+from jaxopts.engine.agent import Experience, Setting
+from jaxopts.engine.rates import Rates, rate_at
+from jaxopts.engine.rows import epsilon_greedy
 from jaxopts.core.checks import check_count, check_number, check_positive
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxopts.agents.agent import Experience, Setting, renewed
+from jaxopts.engine.agent import Experience, Setting, renewed
 from jaxopts.agents.macro_q import MacroQ
-from jaxopts.agents.rates import SlotRates, rate_at
+from jaxopts.engine.rates import SlotRates, rate_at
 from jaxopts.agents.steps_left import learn_steps_left
 from jaxopts.core.checks import check_count, check_number
 from jaxopts.core.options import EMPTY, OptionSet, from_tables

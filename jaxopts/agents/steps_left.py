@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jaxopts.agents.agent import Experience
+from jaxopts.engine.agent import Experience
 
 
 def learn_steps_left(steps: jax.Array, e: Experience, alpha: ArrayLike) -> jax.Array:

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxopts.agents.advancing import advance, prepared
-from jaxopts.agents.agent import Agent, Experience
-from jaxopts.agents.loop import MAX_STEPS, checked_inputs
-from jaxopts.agents.own_options import current_options
-from jaxopts.agents.step import RunState
+from jaxopts.engine.loop import advance, prepared
+from jaxopts.engine.agent import Agent, Experience
+from jaxopts.engine.learn import MAX_STEPS, checked_inputs
+from jaxopts.engine.own_options import current_options
+from jaxopts.engine.step import RunState
 from jaxopts.compiler.primitive import compiled
 from jaxopts.core.checks import check_count, check_positive, check_scalar
 from jaxopts.core.mdp import MDP

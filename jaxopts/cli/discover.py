@@ -90,7 +90,8 @@ def discover(
     for problem in problems:
         warnings.warn(problem, stacklevel=1)
     if plot is not None:
-        from jaxopts.reports import maps, style
+        from jaxopts.plots import maps
+        from jaxopts.plots import style
 
         title = f"{Path(source.name).name}: {method or Path(str(options)).name}"
         style.save(maps.options(world, found), plot, title=title)
@@ -102,7 +103,7 @@ _Call = tuple[str, Any, dict[str, Any]]
 def _refuse_misplaced(source: Source, method: str | None) -> None:
     """Says how to give a method, or its parameter, that was given as the domain's."""
     from jaxopts.core.checks import plain_name
-    from jaxopts.registry.names import METHODS, defaults_of
+    from jaxopts.sweeps.spec.names import METHODS, defaults_of
 
     def settings(method: str, given: list[str]) -> dict[str, str]:
         parts = [METHODS.get(plain_name(part)) for part in method.split("+")]
@@ -133,7 +134,7 @@ def _parameter(text: str) -> tuple[str, Any]:
 
 def _calls(method: str | None, parameters: dict[str, Any]) -> list[_Call]:
     """Each method of a union, with the parameters that it takes."""
-    from jaxopts.registry.names import METHODS, defaults_of
+    from jaxopts.sweeps.spec.names import METHODS, defaults_of
 
     sys.path.append(str(Path.cwd()))
     calls = []
@@ -152,8 +153,8 @@ def _run(calls: list[_Call], world: "Domain", seed: int) -> "list[OptionSet]":
     import jax
 
     from jaxopts.core.checks import naming
-    from jaxopts.registry.conformance import check_discovery
-    from jaxopts.registry.names import is_own
+    from jaxopts.sweeps.user_code.conformance import check_discovery
+    from jaxopts.sweeps.spec.names import is_own
 
     key, sets = jax.random.key(seed), []
     for index, (name, function, parameters) in enumerate(calls):

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from xarray import Dataset
 
     from jaxopts.studies.jobs import Jobs
-    from jaxopts.sweeps.runner import Schedule
+    from jaxopts.sweeps.running.runner import Schedule
 
 INTERRUPTED = 130
 

@@ -79,7 +79,8 @@ def solve(
         )
         warnings.warn(f"not converged; {advice}", stacklevel=1)
     if plot is not None:
-        from jaxopts.reports import maps, style
+        from jaxopts.plots import maps
+        from jaxopts.plots import style
 
         title = f"{Path(source.name).name}, γ = {float(mdp.discount):g}"
         style.save(maps.values(world, plan, choices, goal=goals), plot, title=title)
@@ -116,6 +117,7 @@ def info(source: Source, as_json: Json = False, plot: Plot = None) -> None:
     }
     show(facts, as_json)
     if plot is not None:
-        from jaxopts.reports import maps, style
+        from jaxopts.plots import maps
+        from jaxopts.plots import style
 
         style.save(maps.domain(world), plot, title=Path(source.name).name)

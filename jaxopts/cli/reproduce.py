@@ -58,11 +58,11 @@ def reproduce(
     ] = None,
 ) -> None:
     """Run a published experiment, and compare it with the published results."""
-    from jaxopts.sweeps.executors import Processes
+    from jaxopts.sweeps.running.executors import Processes
 
     count = workers if workers and workers > 0 else None
     executor = context.with_resource(contextlib.closing(Processes(count, _MAX_DEFAULT_WORKERS)))
-    executor.warm_up("jaxopts.sweeps.simulate")
+    executor.warm_up("jaxopts.sweeps.running.simulate")
     from jaxopts.core.checks import check_count, plain_name, unknown
     from jaxopts.studies import runner
 

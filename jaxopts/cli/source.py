@@ -56,7 +56,7 @@ class Source:
     @functools.cached_property
     def world(self) -> "Domain":
         """The domain."""
-        from jaxopts.registry.names import importing_from, world_from
+        from jaxopts.sweeps.spec.names import importing_from, world_from
 
         for name in self.stray_parameters:
             raise ValueError(f"--{name.replace('_', '-')} does not apply to {self.name}")
@@ -66,7 +66,7 @@ class Source:
     @property
     def stray_parameters(self) -> list[str]:
         """Those that the domain doesn't take."""
-        from jaxopts.registry.names import defaults_of
+        from jaxopts.sweeps.spec.names import defaults_of
 
         return [name for name in self.parameters if name not in defaults_of(self._reader)]
 
@@ -74,7 +74,7 @@ class Source:
     def map(self) -> Any:
         """The parsed map file, or None."""
         from jaxopts.domains.readers.text_files import parse_map
-        from jaxopts.registry.names import is_map
+        from jaxopts.sweeps.spec.names import is_map
 
         if self._path is None or not is_map(self._path):
             return None
@@ -83,7 +83,7 @@ class Source:
 
     @functools.cached_property
     def _reader(self) -> Callable[..., Any]:
-        from jaxopts.registry.names import DOMAINS, importing_from
+        from jaxopts.sweeps.spec.names import DOMAINS, importing_from
 
         with importing_from([str(Path.cwd())]):
             return DOMAINS.find(self._path or DOMAINS.spelt(self.name))
@@ -91,7 +91,7 @@ class Source:
     @property
     def _path(self) -> Path | None:
         from jaxopts.core.checks import plain_name
-        from jaxopts.registry.names import DOMAINS
+        from jaxopts.sweeps.spec.names import DOMAINS
 
         exists = plain_name(self.name) not in DOMAINS and Path(self.name).exists()
         return Path(self.name) if exists or DOMAINS.is_file(self.name) else None

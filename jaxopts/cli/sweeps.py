@@ -10,9 +10,9 @@ import typer
 from jaxopts.cli.printing import carry_out, print_facts, print_table, size
 
 if TYPE_CHECKING:
-    from jaxopts.analysis.summary import Summary
-    from jaxopts.reports.selection import Selection
-    from jaxopts.sweeps.runner import Schedule
+    from jaxopts.results.summary import Summary
+    from jaxopts.plots.selection import Selection
+    from jaxopts.sweeps.running.runner import Schedule
 
 _MAX_ROWS = 40
 
@@ -39,8 +39,8 @@ def run(
     ] = False,
 ) -> None:
     """Run a sweep, or whatever its result folder still lacks."""
-    from jaxopts.analysis.summary import Summary
-    from jaxopts.sweeps.runner import Schedule, executor_for, open_sweep
+    from jaxopts.results.summary import Summary
+    from jaxopts.sweeps.running.runner import Schedule, executor_for, open_sweep
 
     folder, share = out or Path("results", spec.stem), None if part is None else _share(part)
     sweep = open_sweep(spec, folder, share, recompute=recompute, repair=not dry_run)
@@ -90,7 +90,7 @@ def report(
 ) -> None:
     """Write a sweep's tables, plots and HTML page into its folder."""
     from jaxopts.reports.report import PAGE, sweep_folders, write_report
-    from jaxopts.reports.selection import select
+    from jaxopts.plots.selection import select
 
     for sweep in sweep_folders(folder):
         summary = write_report(sweep, measure, only, baseline, best)
@@ -123,8 +123,8 @@ def _print_schedule(schedule: "Schedule") -> None:
 
 
 def _print_scores(summary: "Summary", chosen: "Selection | None" = None) -> None:
-    from jaxopts.reports.style import number
-    from jaxopts.reports.wording import capital, why_no_mean
+    from jaxopts.plots.style import number
+    from jaxopts.plots.wording import capital, why_no_mean
 
     rows = summary.score_rows
     rows = rows if chosen is None else [rows[n] for n in chosen.numbers]

@@ -6,15 +6,15 @@ from jaxopts.discovery.diffusion import diffusion
 from jaxopts.discovery.doors import doors
 from jaxopts.discovery.eigenoptions import eigenoptions
 from jaxopts.discovery.experience import learnt_betweenness, learnt_small_world
-from jaxopts.discovery.hand_coded import hand_coded
+from jaxopts.discovery.lifelong.hand_coded import hand_coded
 from jaxopts.discovery.louvain import louvain
 from jaxopts.discovery.moving import moving
-from jaxopts.discovery.pac import pac, pruned
+from jaxopts.discovery.lifelong.pac import pac, pruned
 from jaxopts.discovery.planning_time import planning_time
-from jaxopts.discovery.policy_blocks import policy_blocks
+from jaxopts.discovery.lifelong.policy_blocks import policy_blocks
 from jaxopts.discovery.repeat import repeat
 from jaxopts.discovery.reward_respecting import reward_respecting
-from jaxopts.discovery.searched import searched
+from jaxopts.discovery.search.searched import searched
 from jaxopts.discovery.small_world import neighbour, random, small_world
 from jaxopts.discovery.subgoals import subgoals
 from jaxopts.discovery.successor import successor

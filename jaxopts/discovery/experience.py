@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxopts.agents.agent import Experience, Setting, table_of
-from jaxopts.agents.loop import MAX_STEPS, train
+from jaxopts.engine.agent import Experience, Setting, table_of
+from jaxopts.engine.learn import MAX_STEPS, train
 from jaxopts.agents.macro_q import MacroQ
 from jaxopts.agents.steps_left import learn_steps_left
 from jaxopts.core.checks import check_count, check_scalar, unknown

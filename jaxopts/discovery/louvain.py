@@ -5,7 +5,7 @@ import numpy as np
 
 from jaxopts.core.checks import check_positive, check_switch
 from jaxopts.core.mdp import MDP
-from jaxopts.core.option_tables import MAX_DEPTH, Nesting
+from jaxopts.core.options.tables import MAX_DEPTH, Nesting
 from jaxopts.core.options import OptionSet, build_menu, from_tables, no_options
 from jaxopts.core.pytrees import as_array, require_concrete
 from jaxopts.core.streams import key_words

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import EMPTY, OptionSet, slot_table
-from jaxopts.core.picks import picks_of, stop_chances
+from jaxopts.core.options.picks import picks_of, stop_chances
 from jaxopts.planning.dynamics import Dynamics, within_range
 from jaxopts.planning.option_model import OptionModel, backup
 

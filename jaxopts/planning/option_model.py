@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import EMPTY, OptionSet, fit_options, slot_table
-from jaxopts.core.picks import picks_of, stop_chances
+from jaxopts.core.options.picks import picks_of, stop_chances
 from jaxopts.planning.dynamics import expected_reward, onward_chances, spread
 
 MAX_ENTRIES = 2**29

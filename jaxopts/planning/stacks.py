@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from jaxopts.core.mdp import MDP
-from jaxopts.core.option_tables import Tables
-from jaxopts.core.picks import picks_of, stop_chances
+from jaxopts.core.options.tables import Tables
+from jaxopts.core.options.picks import picks_of, stop_chances
 
 MAX_NODES = 2**20
 

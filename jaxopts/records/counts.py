@@ -6,9 +6,9 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxopts.agents.agent import Experience, ranking_of, table_of
-from jaxopts.agents.recorder import Records
-from jaxopts.agents.step import RunState
+from jaxopts.engine.agent import Experience, ranking_of, table_of
+from jaxopts.engine.recorder import Records
+from jaxopts.engine.step import RunState
 from jaxopts.core.checks import check_count
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxopts.agents.agent import Experience
-from jaxopts.agents.recorder import Records
-from jaxopts.agents.step import RunState
+from jaxopts.engine.agent import Experience
+from jaxopts.engine.recorder import Records
+from jaxopts.engine.step import RunState
 from jaxopts.compiler.primitive import compiled
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxopts.agents.advancing import advance, prepared
-from jaxopts.agents.agent import Experience, greedy_chances
-from jaxopts.agents.loop import MAX_STEPS
-from jaxopts.agents.own_options import current_options
-from jaxopts.agents.recorder import Records
-from jaxopts.agents.rollout import Following
-from jaxopts.agents.step import RunState
+from jaxopts.engine.loop import advance, prepared
+from jaxopts.engine.agent import Experience, greedy_chances
+from jaxopts.engine.learn import MAX_STEPS
+from jaxopts.engine.own_options import current_options
+from jaxopts.engine.recorder import Records
+from jaxopts.engine.rollout import Following
+from jaxopts.engine.step import RunState
 from jaxopts.compiler.primitive import compiled
 from jaxopts.core.checks import check_count
 from jaxopts.core.mdp import MDP

@@ -10,12 +10,12 @@ from typing import Any
 import xarray as xr
 
 from jaxopts.core.files import check_version, read_text, write_atomically, write_csv, write_netcdf
-from jaxopts.reports.style import save, styled
+from jaxopts.plots.style import save, styled
 from jaxopts.studies.jobs import Jobs
 from jaxopts.studies.study import Findings
-from jaxopts.sweeps.executors import Executor
-from jaxopts.sweeps.runner import Schedule, open_sweep
-from jaxopts.sweeps.store import check_vacant, unless_read_only
+from jaxopts.sweeps.running.executors import Executor
+from jaxopts.sweeps.running.runner import Schedule, open_sweep
+from jaxopts.sweeps.store.folder import check_vacant, unless_read_only
 
 _RECORD, _FORMAT_VERSION = "study.json", 1
 

@@ -6,9 +6,9 @@ from jaxopts._lazy import lazy_names
 
 if TYPE_CHECKING:
     from jaxopts.discovery.traits import traits
-    from jaxopts.registry.conformance import check_agent, check_discovery
-    from jaxopts.sweeps.dataset import load
-    from jaxopts.sweeps.runner import run
+    from jaxopts.sweeps.user_code.conformance import check_agent, check_discovery
+    from jaxopts.sweeps.store.dataset import load
+    from jaxopts.sweeps.running.runner import run
 
 __all__ = ["SweepError", "check_agent", "check_discovery", "load", "run", "traits"]
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxopts.discovery.moving import leads_somewhere, offered
 from jaxopts.domains.domain import Domain, graph_of
-from jaxopts.registry.calls import Call
+from jaxopts.sweeps.spec.calls import Call
 
 _ONCE_SAMPLED_PAST = 10_000
 

@@ -1,0 +1,1 @@
+"""The learners that estimate a model and plan on it."""

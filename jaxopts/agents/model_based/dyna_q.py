@@ -1,0 +1,173 @@
+"""Dyna (Sutton 1990), with learnt models of options (Sutton, Precup and Singh 1999, §2)."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxopts.engine.agent import Experience, Setting, renewed
+from jaxopts.agents.macro_q import MacroQ, SlotValues
+from jaxopts.engine.models.optimism import MAX_ENTRIES
+from jaxopts.engine.rows import epsilon_greedy, state_value
+from jaxopts.engine.models.step_tally import empty_step_tally, with_step
+from jaxopts.engine.models.tally import (
+    MAX_SAMPLES,
+    UNAVAILABLE,
+    Tally,
+    empty_tally,
+    on_probation,
+    record,
+    rediscounted,
+)
+from jaxopts.core.checks import check_scalar, check_whole
+from jaxopts.core.mdp import MDP
+from jaxopts.core.options import OptionSet
+from jaxopts.core.pytrees import checked_pytree
+from jaxopts.core.streams import below, threefry, uniform
+from jaxopts.planning.option_model import OptionModel
+
+MAX_BACKUPS = 2**20
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DynaMemory(SlotValues):
+    """The table `q` [S, M], and the samples that it is planned on."""
+
+    # The actions' [S, A, K], and if there are options, theirs [S, W, S]. So an action's backup has
+    # the same bits with any set, and with none.
+    _tallies: tuple[Tally, ...]
+    _values: jax.Array  # [S] V
+    _is_seen: jax.Array  # [S] whether a step was taken from each state
+    _seen: jax.Array  # [S + 1] those states, in order
+    _count: jax.Array  # their number
+
+    def option_model(self) -> OptionModel:
+        """The estimated model of every slot, in which one that was never tried is unavailable."""
+        parts = [tally.option_model() for tally in self._tallies]
+        model = jax.tree.map(lambda *tables: jnp.concatenate(tables, axis=1), *parts)
+        return dataclasses.replace(model, available=model.available & (self.q > -jnp.inf))
+
+
+@checked_pytree
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class DynaQ(MacroQ):
+    """`MacroQ`, which also estimates a model of each action and option, and plans after each step.
+
+    Attributes:
+        alpha: as in `MacroQ`, for the real experience. Planning needs no learning rate.
+        epsilon: likewise.
+        option_chance: likewise.
+        backups: the look-aheads after each primitive step, however many options there are.
+    """
+
+    backups: Any = 5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_scalar("backups", self.backups)
+        check_whole("backups", self.backups, 0, MAX_BACKUPS)
+
+    def check(self, mdp: MDP, options: OptionSet) -> None:
+        """Refuses a model that would not fit."""
+        if (entries := mdp.num_states**2 * options.width) > MAX_ENTRIES:
+            raise ValueError(
+                f"Dyna keeps an S × W × S model of its options, whose {entries:,} entries are past "
+                f"the limit of {MAX_ENTRIES:,}"
+            )
+
+    def init(self, setting: Setting) -> DynaMemory:
+        """Q starts at 0, and there are no samples."""
+        states, actions = setting.available.shape
+        options = [empty_tally(_of_options(setting))] if setting.options.width else []
+        return DynaMemory(
+            q=setting.q,
+            _actions=actions,
+            _tallies=(empty_step_tally(setting), *options),
+            _values=jnp.zeros(states, setting.q.dtype),
+            _is_seen=jnp.zeros(states, bool),
+            _seen=jnp.zeros(states + 1, jnp.int32),
+            _count=jnp.int32(0),
+        )
+
+    def resume(self, q: DynaMemory, setting: Setting) -> DynaMemory:
+        """Keeps the values and the samples, but for those that a new option or γ makes wrong."""
+        empty, table = self.init(setting)._tallies, renewed(q.q, setting.q, setting)
+        steps, *options = map(rediscounted, q._tallies, empty)
+        steps = on_probation(steps, setting.changed)
+        tallies = steps, *(renewed(each, empty[1], _of_options(setting)) for each in options)
+        values = jax.vmap(state_value)(table)
+        return dataclasses.replace(q, q=table, _tallies=tallies, _values=values)
+
+    def update(self, q: DynaMemory, experience: Experience) -> DynaMemory:
+        """Learns as `MacroQ` does, adds to the model, and backs up some tried pairs at random."""
+        memory = _observed(super().update(q, experience), experience)
+        words = experience.draws.astype(jnp.float32).view(jnp.uint32)
+
+        def look_ahead(turn: jax.Array, tables: tuple[jax.Array, jax.Array]) -> tuple:
+            first, second = threefry(words, turn, 0)
+            state = memory._seen[below(first, memory._count)]
+            return _backed_up(memory._tallies, *tables, state, uniform(second), experience.duration)
+
+        backups, tables = jnp.asarray(self.backups, jnp.int32), (memory.q, memory._values)
+        table, values = jax.lax.fori_loop(jnp.int32(0), backups, look_ahead, tables)
+        return dataclasses.replace(memory, q=table, _values=values)
+
+
+def _of_options(setting: Setting) -> Setting:
+    """The setting of the options' slots alone."""
+    actions = setting.available.shape[1]
+    fresh = None if setting.fresh is None else setting.fresh[actions:]
+    return dataclasses.replace(setting, q=setting.q[:, actions:], fresh=fresh)
+
+
+def _observed(memory: DynaMemory, experience: Experience) -> DynaMemory:
+    """The memory with a step's samples, and with V brought up to date where Q has just changed."""
+    (steps, *options), values, state = memory._tallies, memory._values, experience.last.state
+    slot = experience.slot - memory._actions
+    ended = dataclasses.replace(
+        experience, slot=slot.clip(0), finished=experience.finished & (slot >= 0)
+    )
+    for start in (experience.state, *(span.state for span in experience.spans[:-1])):
+        values = values.at[start].set(state_value(memory.q[start]))
+    is_new = (experience.duration > 0) & ~memory._is_seen[state]
+    return dataclasses.replace(
+        memory,
+        _tallies=(
+            with_step(steps, experience, experience.last.discount),
+            *(record(tally, ended, MAX_SAMPLES)[0] for tally in options),
+        ),
+        _values=values,
+        _is_seen=memory._is_seen.at[state].set(memory._is_seen[state] | is_new),
+        _seen=memory._seen.at[memory._count].set(state),
+        _count=memory._count + is_new.astype(jnp.int32),
+    )
+
+
+def _backed_up(
+    tallies: tuple[Tally, ...],
+    q: jax.Array,
+    values: jax.Array,
+    state: jax.Array,
+    draw: jax.Array,
+    duration: jax.Array,
+) -> tuple[jax.Array, jax.Array]:
+    """Q and V after Q(s, o) ← R(s, o) + Σ P(s, o, s′) V(s′), for a random tried slot of a state."""
+    row, actions = q[state], tallies[0]._counts.shape[1]
+    counts = jnp.concatenate([tally._counts[state] for tally in tallies])
+    tried = (counts > 0) & (counts != UNAVAILABLE) & (row > -jnp.inf)
+    slot = epsilon_greedy(jnp.where(tried, row, -jnp.inf), 1, jnp.stack([0 * draw, draw]))
+    total = _total(tallies[0], (state, jnp.minimum(slot, actions - 1)), values)
+    for tally in tallies[1:]:
+        option = _total(tally, (state, jnp.maximum(slot - actions, 0)), values)
+        total = jnp.where(slot < actions, total, option)
+    changes = (jnp.arange(len(row)) == slot) & tried & (duration > 0)
+    row = jnp.where(changes, total / counts[slot].clip(1).astype(row.dtype), row)
+    return q.at[state].set(row), values.at[state].set(state_value(row))
+
+
+def _total(tally: Tally, pair: tuple[jax.Array, jax.Array], values: jax.Array) -> jax.Array:
+    """The sum of r + γ^k V(s′) over a pair's samples."""
+    ends = values if tally._successors is None else values[tally._successors[pair].clip(0)]
+    return tally._sums[*pair, 0] + (tally._weights[pair] * ends).sum()

@@ -1,0 +1,474 @@
+"""Sets of options ⟨I, π, β⟩ (Sutton, Precup and Singh 1999, §2)."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from jaxopts.core.checks import (
+    as_flags,
+    check_count,
+    check_number,
+    check_scalar,
+    check_shape,
+    check_whole,
+    naming,
+    refuse_where,
+)
+from jaxopts.core.mdp import MDP
+from jaxopts.core.options.checks import PLACE, check_entries, checked_tables
+from jaxopts.core.options.file import read_options, write_options
+from jaxopts.core.options.tables import Nesting, Tables, alike, calling, joined
+from jaxopts.core.options.picks import EMPTY, allowed, picks_of
+from jaxopts.core.pytrees import (
+    as_array,
+    as_given,
+    at_once,
+    checked_pytree,
+    common_type,
+    is_traced,
+    unchecked_replace,
+)
+from jaxopts.core.state_names import check_states, shared_names, unknown_names
+
+MAX_ROOM, MAX_ROOM_ENTRIES = 2**16, 2**28
+
+
+@checked_pytree
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class OptionSet:
+    """O options over S states, and the primitive actions that stay on offer beside them.
+
+    An agent chooses among M = A + W slots in each state: slot a < A is action a, and slot A + w
+    is the option `menu[state, w]`. Build a set with `from_arrays` or a discovery method.
+
+    Attributes:
+        menu: [S, W] the options that can start in each state, in order, and -1 in empty slots.
+    """
+
+    menu: jax.Array
+    # Options share the T rows of the policy and termination tables. Path options have a row for
+    # each target, which doesn't depend on the key, so a batch of random sets holds it once.
+    _rows: jax.Array  # [O]
+    _policy: jax.Array  # with `_termination` and `_nesting`, its `Tables`
+    _termination: jax.Array
+    _primitives: jax.Array  # broadcasts to [S, A]
+    _actions: int | None = dataclasses.field(metadata={"static": True})
+    _nesting: Nesting | None = None
+    # So many of the last options each have one of the last rows and columns to themselves.
+    _room: int = dataclasses.field(default=0, metadata={"static": True})
+    _names: jax.Array = dataclasses.field(default_factory=unknown_names)  # of its world's states
+
+    @classmethod
+    def from_arrays(
+        cls,
+        *,
+        initiation: Any,
+        policy: Any,
+        termination: Any,
+        primitives: Any = True,
+        width: int | None = None,
+        calls: "OptionSet | None" = None,
+    ) -> "OptionSet":
+        """Builds a set from one row for each option.
+
+        Args:
+            initiation: [O, S] whether the option can start in the state.
+            policy: [O, S] the action it takes there, or [O, S, A] the probability of each.
+            termination: [O, S] the probability that it ends on arriving there.
+            primitives: the actions that stay on offer: True, False, or a mask [A] or [S, A].
+            width: W. By default the most options that start in one state, or O if `initiation`
+                is traced. A traced state with more than `width` options keeps the first ones.
+            calls: a set whose option i the policy's entry A + i calls. It is not itself on offer.
+        """
+        initiation = as_flags("initiation", initiation, PLACE)
+        primitives = as_flags("primitives", primitives, ("state", "action")[-np.ndim(primitives) :])
+        own = checked_tables(initiation, as_given(policy), as_given(termination))
+        if primitives.ndim > 1:
+            check_shape(
+                "primitives", primitives, (initiation.shape[1], primitives.shape[1]), "[S, A]"
+            )
+        menu, rows = build_menu(initiation, width), np.arange(len(initiation))
+        actions = primitives.shape[-1] if primitives.ndim else None
+        if calls is not None:
+            _check_single(calls)
+            actions = _one("actions", [actions, calls._actions])
+            _one("states", [len(menu), calls.num_states])
+        if own.stochastic:
+            actions = _columns_of_actions(own.policy, actions, calls.num_options if calls else 0)
+        if calls is not None and calls.num_options and len(rows):
+            if actions:
+                with naming(f"calls, under a policy over {actions} actions and then the callees"):
+                    check_entries(calls._tables, calls._rows, actions)
+            own = at_once(
+                lambda own, c: calling(own, c._tables, c._rows, c.initiation, actions), own, calls
+            )
+        elif own.stochastic and not len(rows):  # it has no use for its callees' columns
+            own = own._replace(policy=own.policy[..., :actions])
+        options = from_tables(menu, rows, *own, actions=actions, primitives=primitives)
+        if actions:
+            check_entries(own, options._rows, actions)
+        return options if calls is None else unchecked_replace(options, _names=calls._names)
+
+    @classmethod
+    def room(cls, count: int, states: int, actions: int) -> "OptionSet":
+        """`count` empty places for `put` to fill, each with a slot of its own in every state.
+
+        `options + room` has that room after its own options.
+        """
+        for name, size in {"count": count, "states": states, "actions": actions}.items():
+            check_count(name, size, 1, MAX_ROOM if name == "count" else 2**31 - 1)
+        if (entries := int(count) * int(states)) > MAX_ROOM_ENTRIES:
+            raise ValueError(
+                f"the room would have {entries:,} entries, past the limit of {MAX_ROOM_ENTRIES:,}"
+            )
+        # These types hold any deterministic option, so that `put` fits the carry of a loop.
+        policy, termination = np.zeros((count, states), np.int32), np.ones((count, states))
+        menu = np.full((states, count), EMPTY)
+        empty = from_tables(menu, np.arange(count), policy, termination, actions=int(actions))
+        return unchecked_replace(empty, _room=int(count))
+
+    def put(self, place: ArrayLike, new: "OptionSet") -> "OptionSet":
+        """The set with the options of `new` in its room, from `place` on, which may be traced.
+
+        They replace what was there, and all other options keep their numbers and slots.
+        """
+        actions, count = _common_actions([self, new]), new.num_options
+        if count > self._room:
+            raise ValueError(
+                f"the set has room for {self._room} options, not {count}; "
+                "end its sum with + OptionSet.room(count, states, actions)"
+            )
+        if new._nesting:
+            raise ValueError("an option that calls others can't be put into a room")
+        check_scalar("place", place)
+        check_whole("place", place, 0, self._room - count)
+        old, tables = alike([self._tables, new._tables.rows(new._rows)], actions)
+        back = self._room - jnp.clip(jnp.asarray(place, jnp.int32), 0, self._room - count)
+
+        def written(table: jax.Array, part: jax.Array, axis: int = 0) -> jax.Array:
+            table, part = (x.astype(common_type(table, part)) for x in (table, part))
+            return jax.lax.dynamic_update_slice_in_dim(table, part, table.shape[axis] - back, axis)
+
+        numbers = self.num_options - back + jnp.arange(count, dtype=jnp.int32)
+        menu = written(self.menu, jnp.where(new.initiation.T, numbers[None], EMPTY), axis=1)
+        fields = _fields(jax.tree.map(written, old, tables))
+        return unchecked_replace(self, menu=menu, **fields, _names=_common_names(self, new))
+
+    @classmethod
+    def stack(cls, sets: Sequence["OptionSet"]) -> "OptionSet":
+        """Pads sets to one shape and stacks them along a new first axis, for `jax.vmap`."""
+        actions = _common_actions(sets)
+        masks = jnp.broadcast_arrays(*(options._primitives for options in sets))
+        parts = alike([options._tables for options in sets], actions)
+        tables = jax.tree.map(lambda *arrays: _stack_padded(arrays, 0), *parts)
+        # Padding would come between the room and the end.
+        shapes = {(s._room, s.width, s.num_options, len(s._policy)) for s in sets}
+        return cls(
+            menu=_stack_padded([options.menu for options in sets], EMPTY),
+            _rows=_stack_padded([options._rows for options in sets], 0),
+            **_fields(
+                tables._replace(termination=_stack_padded([p.termination for p in parts], 1))
+            ),
+            _primitives=jnp.stack(masks),
+            _actions=actions,
+            _room=sets[0]._room if len(shapes) == 1 else 0,
+            _names=_stack_padded([options._names for options in sets], 0),
+        )
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "OptionSet":
+        """Reads a set that `save` wrote."""
+        return jax.tree.map(as_array, cls(**read_options(Path(path))))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the set as an .npz archive with a format version."""
+        write_options(Path(path), vars(self))
+
+    @property
+    def num_options(self) -> int:
+        """O, which includes any padding: options that start nowhere."""
+        return self._rows.shape[-1]
+
+    @property
+    def num_states(self) -> int:
+        """The number of states, S."""
+        return self.menu.shape[-2]
+
+    @property
+    def width(self) -> int:
+        """The number of places for options in each state's menu, W."""
+        return self.menu.shape[-1]
+
+    @property
+    def initiation(self) -> jax.Array:
+        """[O, S] whether each option can start in each state."""
+        numbers = jnp.arange(self.num_options, dtype=jnp.int32)
+        return jax.vmap(lambda option: (self.menu == option).any(axis=-1), out_axes=-2)(numbers)
+
+    @property
+    def policy(self) -> jax.Array:
+        """[O, S] the action that each option takes in each state, or [O, S, A] its chances."""
+        if self._tables.stochastic:
+            return jnp.take_along_axis(self._policy, self._rows[..., None, None], axis=-3)
+        return self._by_option(self._policy).astype(jnp.int32)
+
+    @property
+    def termination(self) -> jax.Array:
+        """[O, S] the probability that each option ends on arriving in each state."""
+        return self._by_option(self._termination).astype(common_type(self._termination, float))
+
+    @property
+    def primitives(self) -> jax.Array:
+        """The mask of the actions that stay on offer; it broadcasts to [S, A]."""
+        return self._primitives
+
+    def option_at(self, state: ArrayLike, slot: ArrayLike) -> jax.Array:
+        """The option in a slot of a state, or -1 if the slot is a primitive action or empty."""
+        if self._actions is None:
+            raise ValueError(
+                "this set does not know the number of actions A, which comes before its slots; "
+                "give from_arrays a mask of the shape [A] or [S, A] as primitives="
+            )
+        _check_single(self)
+        check_number("state", state, 0, self.num_states - 1)
+        check_number("slot", slot, -self._actions - self.width, self._actions + self.width - 1)
+        slots = jnp.pad(self.menu, ((0, 0), (self._actions, 0)), constant_values=EMPTY)
+        return slots[state, slot]
+
+    def __add__(self, other: "OptionSet") -> "OptionSet":
+        """The union: `other`'s options are numbered after these, and duplicates are kept."""
+        if not isinstance(other, OptionSet):
+            return NotImplemented
+        actions = _common_actions([self, other])
+        later = jnp.where(other.menu == EMPTY, EMPTY, other.menu + self.num_options)
+        # Each state's row goes on with the other's entries where its own end, and then with EMPTY.
+        both = jnp.concatenate([self.menu, later, jnp.full_like(self.menu, EMPTY)], axis=1)
+        columns = jnp.arange(self.width + other.width, dtype=jnp.int32)[None]
+        ends = jnp.where(self.menu == EMPTY, 0, columns[:, : self.width] + 1)
+        own = self.width if other._room else ends.max(axis=1, keepdims=True, initial=0)
+        sources = jnp.where(columns < own, columns, columns - own + self.width)
+        only_room = other.width == other.num_options == len(other._policy) == other._room
+        # A room adds options, and leaves the primitives as they are.
+        theirs = other._primitives & (not (only_room and other._room))
+        return OptionSet(
+            menu=jnp.take_along_axis(both, sources, axis=1, mode="clip"),
+            _rows=jnp.concatenate([self._rows, other._rows + len(self._policy)]),
+            **_fields(joined(self._tables, other._tables, actions)),
+            _primitives=jnp.logical_or(*jnp.broadcast_arrays(self._primitives, theirs)),
+            _actions=actions,
+            _room=other._room + self._room * only_room,
+            _names=_common_names(self, other),
+        )
+
+    @property
+    def _tables(self) -> Tables:
+        return Tables(self._policy, self._termination, self._nesting)
+
+    def _by_option(self, table: jax.Array) -> jax.Array:
+        return jnp.take_along_axis(table, self._rows[..., None], axis=-2)
+
+
+def from_tables(
+    menu: Any,
+    rows: Any,
+    policy: Any,
+    termination: Any,
+    nesting: Nesting | None = None,
+    *,
+    actions: int | None,
+    primitives: Any = True,
+) -> OptionSet:
+    """The set in which option o follows row `rows[o]` of the tables."""
+    return OptionSet(
+        menu=as_array(menu, np.int32),
+        _rows=as_array(rows, np.int32),
+        _policy=as_array(policy),
+        _termination=as_array(termination),
+        _primitives=as_array(primitives, bool),
+        _actions=actions,
+        _nesting=nesting,
+    )
+
+
+def tables(options: OptionSet) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Each option's row [O], and the policy and termination tables [T, S] that it indexes."""
+    return options._rows, options._policy, options._termination
+
+
+def behaviour(options: OptionSet) -> list[jax.Array]:
+    """The arrays that say what a set's rows do."""
+    return jax.tree.leaves(options._tables)
+
+
+def no_options(mdp: MDP) -> OptionSet:
+    """The set that offers only the primitive actions."""
+    return blank_options(mdp, 0, 0)
+
+
+def blank_options(mdp: MDP, count: int, width: int) -> OptionSet:
+    """A set of a given shape, whose options start nowhere."""
+    table = np.zeros((min(count, 1), mdp.num_states), np.int8)
+    menu = np.full((mdp.num_states, width), EMPTY)
+    return from_tables(menu, np.zeros(count), table, table.astype(bool), actions=mdp.num_actions)
+
+
+def build_menu(
+    initiation: jax.Array | np.ndarray, width: int | None = None, most: int = 2**31
+) -> jax.Array:
+    """Lists, for each state, the options whose row of `initiation` [O, S] holds it.
+
+    `most` is what is known of the options in one state, where `initiation` is traced.
+    """
+    if not is_traced(initiation):
+        options, states = np.nonzero(np.asarray(initiation))
+        return listed_menu(options, states, initiation.shape[1], width)
+    width = min(len(initiation), most) if width is None else width
+    check_count("width", width, 0)
+    starts = jnp.pad(initiation.T, ((0, 0), (0, max(0, width - len(initiation)))))
+    order = jnp.argsort(~starts, axis=1, stable=True)[:, :width]
+    return jnp.where(jnp.take_along_axis(starts, order, axis=1), order, EMPTY).astype(jnp.int32)
+
+
+def listed_menu(
+    options: np.ndarray, starts: np.ndarray, states: int, width: int | None = None
+) -> jax.Array:
+    """The menu of some concrete pairs of an option and a start, in the order of the options."""
+    counts, order = np.bincount(starts, minlength=states), np.argsort(starts, stable=True)
+    width = int(counts.max()) if width is None else width
+    check_count("width", width, 0)
+    refuse_where(counts > width, counts, ["state"], f"{{}} options start, but width is {width}")
+    menu = np.full((states, width), EMPTY, np.int32)
+    menu[np.arange(width) < counts[:, None]] = options[order]
+    return as_array(menu)
+
+
+def count_options(options: OptionSet) -> int:
+    """The options of a concrete set that can start somewhere."""
+    return len(np.setdiff1d(options.menu, [EMPTY]))
+
+
+def trimmed(options: OptionSet) -> OptionSet:
+    """A concrete set without the columns of its menu that no state uses."""
+    menu = np.asarray(options.menu)
+    return unchecked_replace(options, menu=menu[:, (menu != EMPTY).any(axis=0)], _room=0)
+
+
+def for_world(options: OptionSet, mdp: MDP) -> OptionSet:
+    """The set, which from now on is refused in a world whose states have other labels or cells."""
+    return unchecked_replace(options, _names=shared_names(options._names, mdp._names))
+
+
+def fit_options(mdp: MDP, options: OptionSet | None) -> OptionSet:
+    """Returns the options to use in `mdp`, having checked that the two belong together."""
+    if not isinstance(mdp, MDP):
+        raise ValueError(f"expected an MDP, such as world.task(goal), not {type(mdp).__name__}")
+    options = no_options(mdp) if options is None else options
+    _check_single(options)
+    if mdp.successors.ndim != 3 or mdp.rewards.ndim != 3:
+        raise ValueError("expected one MDP; use jax.vmap for a batch of them")
+    for name, ours, theirs in (
+        ("states", options.num_states, mdp.num_states),
+        ("actions", options._actions or mdp.num_actions, mdp.num_actions),
+    ):
+        if ours != theirs:
+            raise ValueError(f"the options are for {ours} {name}, but the MDP has {theirs}")
+    check_states("the options are for", options._names, mdp._names)
+    check_entries(options._tables, options._rows, mdp.num_actions)
+    return options
+
+
+def slot_table(mdp: MDP, options: OptionSet) -> tuple[jax.Array, jax.Array]:
+    """Each slot's likeliest first pick (EMPTY if it is unavailable) and its row, both [S, M]."""
+    actions = jnp.arange(mdp.available.shape[1], dtype=jnp.int32)[None]
+    offered = mdp.available & jnp.broadcast_to(options._primitives, mdp.available.shape)
+    first, rows = jnp.where(offered, actions, EMPTY), jnp.zeros(offered.shape, jnp.int32)
+    if not (options.width and options.num_options):
+        padding = ((0, 0), (0, options.width))
+        return jnp.pad(first, padding, constant_values=EMPTY), jnp.pad(rows, padding)
+    states = jnp.arange(options.num_states)[:, None]
+    row = options._rows[jnp.maximum(options.menu, 0)]
+    if options._tables.plain:  # with no pass over the whole table
+        pick = options._policy[row, states].astype(jnp.int32)
+        pick = jnp.where(allowed(mdp.available, states, pick), pick, EMPTY)
+    else:
+        pick = picks_of(mdp.available, options._tables).likeliest[row, states]
+    pick = jnp.where(options.menu == EMPTY, EMPTY, pick)
+    return jnp.concatenate([first, pick], axis=1), jnp.concatenate([rows, row], axis=1)
+
+
+def offered_slots(mdp: MDP, options: OptionSet) -> jax.Array:
+    """[S, M] the slots on offer. They stay concrete inside `jit` if all that decides them is."""
+    only_the_mask = jax.tree.map(lambda _: None, mdp)
+    return at_once(_offered, unchecked_replace(only_the_mask, available=mdp.available), options)
+
+
+@jax.jit
+def _offered(mdp: MDP, options: OptionSet) -> jax.Array:
+    return slot_table(mdp, options)[0] != EMPTY
+
+
+def _fields(tables: Tables) -> dict[str, Any]:
+    return {f"_{name}": value for name, value in tables._asdict().items()}
+
+
+def _columns_of_actions(policy: jax.Array, known: int | None, callees: int) -> int:
+    """A, from a stochastic policy."""
+    actions = policy.shape[-1] - callees
+    if actions < 1 or actions != (known or actions):
+        wanted = f"{known or 'the'} actions" + f" and {callees} options that it calls" * bool(
+            callees
+        )
+        raise ValueError(f"policy has {policy.shape[-1]} probabilities in a state, for {wanted}")
+    return actions
+
+
+def _check_single(options: OptionSet) -> None:
+    if not isinstance(options, OptionSet):
+        raise ValueError(f"expected an OptionSet, not {type(options).__name__}")
+    if options.menu.ndim != 2:
+        raise ValueError("expected one option set; use jax.vmap for a batch of them")
+
+
+def _one(what: str, sizes: Sequence[int | None]) -> int | None:
+    """The size that some sets have in common, if any knows it."""
+    if len(known := sorted({size for size in sizes if size is not None})) > 1:
+        raise ValueError(f"option sets must have one number of {what}, not {known}")
+    return known[0] if known else None
+
+
+def _common_names(one: OptionSet, other: OptionSet) -> jax.Array:
+    check_states("one of the two sets is for", one._names, other._names)
+    return shared_names(one._names, other._names)
+
+
+def _common_actions(sets: Sequence[OptionSet]) -> int | None:
+    """The number of actions, if any set knows it. Refuses sets of different worlds."""
+    for options in sets:
+        _check_single(options)
+    if _one("states", [options.num_states for options in sets]) is None:
+        raise ValueError("there must be at least one option set")
+    actions = _one("actions", [options._actions for options in sets])
+    for options in sets:
+        if actions and options._actions is None:
+            check_entries(options._tables, options._rows, actions)
+    return actions
+
+
+def _stack_padded(arrays: Sequence[jax.Array], fill: int) -> jax.Array:
+    xp: Any = jnp if is_traced(arrays) else np
+    shape = np.max([array.shape for array in arrays], axis=0)
+    dtype = common_type(*arrays)
+    padded = [
+        xp.pad(
+            xp.asarray(array, dtype), [(0, n) for n in shape - array.shape], constant_values=fill
+        )
+        for array in arrays
+    ]
+    return as_array(xp.stack(padded))

@@ -1,0 +1,1 @@
+"""What the model-based agents share: samples, planning on them, and optimism."""

@@ -1,0 +1,67 @@
+"""The problem on which a memory was learnt, by which a later run tells what has changed."""
+
+import weakref
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxopts.core.mdp import MDP
+from jaxopts.core.options import EMPTY, OptionSet, slot_table
+from jaxopts.core.options.picks import hashed, marks_of
+from jaxopts.core.pytrees import is_traced
+
+
+class Origin(NamedTuple):
+    """Hashes of a problem.
+
+    Attributes:
+        states: [2] of what its states stand for.
+        task: [] of its transitions and rewards.
+        slots: [M] of what each slot's options do, in all the states that offer one.
+        rows: [] of all rows of its option tables, in their order.
+    """
+
+    states: jax.Array
+    task: jax.Array
+    slots: jax.Array
+    rows: jax.Array
+
+    @classmethod
+    def of(cls, mdp: MDP, options: OptionSet) -> "Origin":
+        """Those of a task and its options."""
+        tables = mdp.successors, mdp.probabilities, mdp.rewards, mdp.terminates
+        successors, chances, rewards, ends = jax.lax.stop_gradient(tables)
+        task = _total(hashed(successors, chances, rewards, ends).ravel())
+        first, rows = slot_table(mdp, options)
+        if not (options.width and options.num_options):
+            return cls(mdp._names, task, jnp.zeros(first.shape[1], jnp.uint32), jnp.uint32(0))
+        marks = marks_of(mdp.available, options._tables)[:, 0]
+        holds = (first != EMPTY) & (jnp.arange(first.shape[1]) >= mdp.num_actions)[None]
+        slots = jax.vmap(_total, 1)(jnp.where(holds, marks[rows], 0))
+        return cls(mdp._names, task, slots, _total(marks))
+
+
+def _total(words: jax.Array) -> jax.Array:
+    """One hash of a vector of them."""
+    return hashed(jnp.arange(len(words)), words).sum(dtype=jnp.uint32)
+
+
+# A memory may be a bare array, with no field for its origin. So that is kept here, by the identity
+# of the memory's first array, for as long as that array lives.
+_origins: dict[int, Origin] = {}
+
+
+def note_origin(memory: Any, origin: Origin) -> None:
+    """Lets `origin_of` recognise a memory."""
+    for array in jax.tree.leaves(memory)[:1]:
+        if isinstance(array, jax.Array | np.ndarray) and is_traced(array) >= is_traced(origin):
+            if id(array) not in _origins:
+                weakref.finalize(array, _origins.pop, id(array), None)
+            _origins[id(array)] = origin
+
+
+def origin_of(memory: Any) -> Origin | None:
+    """That of a memory that was taken from a run's state, or None for tables of the user's own."""
+    return next((_origins.get(id(array)) for array in jax.tree.leaves(memory)), None)

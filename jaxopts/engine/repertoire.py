@@ -1,0 +1,125 @@
+"""What a run's step looks up about its options: how one begins, and how it goes on."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxopts.core.mdp import MDP
+from jaxopts.core.options import EMPTY, OptionSet, slot_table
+from jaxopts.core.options.picks import distinct_picks, stop_chances
+from jaxopts.core.streams import uniform, weighted
+
+
+def _static() -> Any:
+    return dataclasses.field(metadata={"static": True})
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Repertoire:
+    """The options' tables, built once before the loop. What a set has no use for is None.
+
+    A look-up costs as much as a dozen operations, so two of them pack two things in an entry.
+
+    Attributes:
+        slots: [S, M] a slot's row, and in the low `bits` 1 + its likeliest first pick.
+        policy: [T, S] a row's likeliest pick on arriving, or EMPTY if it is sure to end.
+        termination: [T, S] its chance of ending there, unless that is always 0 or 1.
+        chances: [T, S, C] those of a stochastic policy's entries.
+        meanings: [T, C] the picks that they stand for.
+        firsts: [T, S] a callee's likeliest first pick.
+        homes: [T, S] the slot that offers the same option as a callee, or EMPTY.
+        actions: A. Static.
+        bits: enough for 1 + any pick. Static.
+        depth: the most options that can run at once. Static.
+    """
+
+    slots: jax.Array
+    policy: jax.Array
+    termination: jax.Array | None
+    chances: jax.Array | None
+    meanings: jax.Array | None
+    firsts: jax.Array | None
+    homes: jax.Array | None
+    actions: int = _static()
+    bits: int = _static()
+    depth: int = _static()
+
+    @classmethod
+    def of(cls, mdp: MDP, options: OptionSet) -> "Repertoire":
+        """The tables of a set in an MDP."""
+        tables, actions = options._tables, mdp.num_actions
+        count, (first, rows) = len(tables.policy), slot_table(mdp, options)
+        bits = (actions + count * (tables.depth > 1)).bit_length()
+        narrow = np.min_scalar_type(-(count + 1 << bits))
+        if narrow.itemsize > 4:
+            raise ValueError(
+                f"{count:,} option policies over {actions:,} actions are past the "
+                f"limit of {(1 << 31 - bits) - 1:,} for so many"
+            )
+        picks, twins = distinct_picks(mdp.available, tables)
+        beta, homes = stop_chances(picks, tables), None
+        if tables.nesting:
+            states, slots = jnp.indices(rows.shape, jnp.int32)
+            holds, rows = (slots >= actions) & (first != EMPTY), twins[rows] - actions
+            first = jnp.where(holds, picks.likeliest[rows, states], first)
+            homes = jnp.full(beta.shape, EMPTY, jnp.int32)
+            homes = homes.at[rows, states].max(jnp.where(holds, slots, EMPTY))
+        return cls(
+            slots=((rows << bits) + first + 1).astype(narrow),
+            policy=jnp.where(beta.astype(float) < 1, picks.likeliest, EMPTY),
+            termination=None if beta.dtype == bool and not tables.stochastic else beta,
+            chances=picks.chances,
+            meanings=picks.meanings,
+            firsts=picks.likeliest if tables.nesting else None,
+            homes=homes,
+            actions=actions,
+            bits=bits,
+            depth=tables.depth,
+        )
+
+    def begin(self, state: jax.Array, slot: jax.Array, bits: Any) -> tuple[jax.Array, jax.Array]:
+        """A slot's row and its first pick, which is EMPTY if the slot is unavailable."""
+        entry = self.slots[state, slot].astype(jnp.int32)
+        row, pick = entry >> self.bits, (entry & (1 << self.bits) - 1) - 1
+        if self.chances is not None and len(self.chances):
+            is_option = (slot >= self.actions) & (pick != EMPTY)
+            pick = jnp.where(is_option, self._drawn(row, state, 0, bits), pick)
+        return row, pick
+
+    def call(self, row: jax.Array, state: jax.Array, bits: Any) -> tuple[jax.Array, jax.Array]:
+        """A callee's slot and its first pick."""
+        assert self.homes is not None and self.firsts is not None
+        pick = self.firsts[row, state] if self.chances is None else self._drawn(row, state, 0, bits)
+        return self.homes[row, state], pick
+
+    def onward(self, row: jax.Array, state: jax.Array, bits: jax.Array) -> jax.Array:
+        """A row's next pick in the state where it has arrived, or EMPTY if it ends there."""
+        if not self.policy.size:
+            return jnp.int32(EMPTY)
+        pick = self.policy[row, state].astype(jnp.int32)
+        if self.termination is None:
+            return pick
+        beta = self.termination[row, state]
+        if self.chances is not None:
+            return self._drawn(row, state, beta, bits)
+        return jnp.where(uniform(bits).astype(beta.dtype) < beta, EMPTY, pick)
+
+    def _drawn(self, row: jax.Array, state: jax.Array, beta: Any, bits: jax.Array) -> jax.Array:
+        assert self.chances is not None and self.meanings is not None
+        entry = drawn(self.chances[row, state], beta, bits)
+        return (
+            entry
+            if self.depth == 1
+            else jnp.where(entry == EMPTY, EMPTY, self.meanings[row, entry])
+        )
+
+
+def drawn(weights: jax.Array, beta: Any, bits: jax.Array) -> jax.Array:
+    """EMPTY with the chance β, and otherwise an index by its weight; or EMPTY if none has any."""
+    beta, total = jnp.asarray(beta).astype(weights.dtype), weights.sum()
+    index = weighted(jnp.append(beta * total, (1 - beta) * weights), uniform(bits)) - 1
+    return jnp.where(total > 0, index, EMPTY)

@@ -1,0 +1,132 @@
+"""Fits an earlier run's state to the problem with which it goes on, which may be another."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxopts.engine.agent import Experience, Setting, ranking_of, renewed, table_of
+from jaxopts.engine.origin import Origin
+from jaxopts.engine.own_options import room_of
+from jaxopts.engine.step import Choice, RunState, Simulator, setting_of
+from jaxopts.compiler.primitive import Backend
+from jaxopts.core.checks import refuse_where
+from jaxopts.core.mdp import MDP, parted
+from jaxopts.core.options import EMPTY, OptionSet, offered_slots
+from jaxopts.core.pytrees import at_once, is_traced, selected
+from jaxopts.core.state_names import check_states, same_states
+
+
+def check_fit(
+    memory: Any, origin: Origin | None, mdp: MDP, options: OptionSet, new_run: bool
+) -> jax.Array | np.bool_:
+    """Refuses a memory of other states or other slots. If that is traced, gives whether it fits.
+
+    A `new_run` also needs the same options in those slots, but for a room's.
+    """
+    given = mdp.num_actions + options.width - options._room
+    q, offered = table_of(memory), offered_slots(mdp, options)
+    fits: jax.Array | np.bool_ = np.True_
+    if origin is not None:
+        check_states("the run that this one continues was in", origin.states, mdp._names)
+        fits = same_states(origin.states, mdp._names)
+    if q.shape != offered.shape:
+        return fits
+    if is_traced(q, offered):
+        return fits & (offered != (q == -jnp.inf))[:, :given].all()
+    differs = (np.asarray(offered) == (np.asarray(q) == -np.inf))[:, :given]
+    problem = "the slot is on offer in only one of this run and the run that it continues"
+    refuse_where(differs, q, ("state", "slot"), problem)
+    if new_run and origin is not None and given > mdp.num_actions and not is_traced(origin, mdp):
+        before, now = np.asarray(origin.slots), np.asarray(at_once(_origin, mdp, options).slots)
+        problem = "the memory's values are those of another option than the one that is there now"
+        refuse_where((before != now)[:given], now, ["slot"], problem)
+    return fits
+
+
+_origin = jax.jit(Origin.of)
+
+
+def resumed(
+    simulator: Simulator, run: RunState, mdp: MDP, options: OptionSet, backend: Backend
+) -> RunState:
+    """The state to go on from. If the problem is still the same, so is the state."""
+    before, now = run._origin, Origin.of(mdp, options)
+    setting = changed_setting(simulator.agent, run.memory, before, mdp, options)
+    same_rows = before is not None and before.rows == now.rows
+    run = dataclasses.replace(
+        run,
+        memory=fitted(simulator.agent, run.memory, setting),
+        _stack=_stack(simulator, run, setting, same_rows),
+        _origin=None,
+    )
+    stays = _can_be_in(run.position, mdp) | (
+        simulator.environment.starts.anywhere & ~mdp._goal.is_at(run.position)
+    )
+    return selected(stays, run, restarted(simulator, run, backend))
+
+
+def changed_setting(
+    agent: Any, memory: Any, before: Origin | None, mdp: MDP, options: OptionSet
+) -> Setting:
+    """The setting of a problem, with how it differs from the one on which a memory was learnt."""
+    setting, now, own = setting_of(mdp, options), Origin.of(mdp, options), room_of(agent)
+    if before is not None:
+        setting = dataclasses.replace(setting, changed=before.task != now.task)
+    if options.width == own:
+        return setting
+    slots, fresh = jnp.arange(len(now.slots)), jnp.zeros(len(now.slots), bool)
+    if before is not None:
+        fresh = before.slots != now.slots if before.slots.shape == slots.shape else ~fresh
+    if options._room > own:
+        fresh |= ((ranking_of(memory) == -jnp.inf) != (setting.q == -jnp.inf)).any(axis=0)
+    given = (slots >= mdp.num_actions) & (slots < len(slots) - own)
+    return dataclasses.replace(setting, fresh=fresh & given)
+
+
+def fitted(agent: Any, memory: Any, setting: Setting) -> Any:
+    """A memory, fitted to the problem of a `changed_setting`."""
+    if hasattr(agent, "resume"):
+        return agent.resume(memory, setting)
+    return memory if setting.fresh is None else renewed(memory, agent.init(setting), setting)
+
+
+def restarted(simulator: Simulator, run: RunState, backend: Backend) -> RunState:
+    """The state in a new episode, of which the agent has been told."""
+    cut_off = Experience.cut_off(run.position, run.step, simulator.discount, len(run._stack))
+    return dataclasses.replace(
+        run,
+        memory=simulator.agent.update(run.memory, cut_off),
+        position=simulator.new_start(run.step, backend),
+        _episode_step=jnp.int32(0),
+        _stack=tuple(each.dropped() for each in run._stack),
+    )
+
+
+def _stack(
+    simulator: Simulator, run: RunState, setting: Setting, same_rows: Any
+) -> tuple[Choice, ...]:
+    """The options under way, which are dropped if the discount or what they do has changed."""
+    choice, repertoire = run._stack[0], simulator.repertoire
+    if not (repertoire.policy.size and len(run._stack) == repertoire.depth):
+        return (choice.dropped(),) * repertoire.depth
+    steps, limits = choice.duration.astype(choice.discount.dtype), jnp.finfo(choice.discount.dtype)
+    rounding = (steps + 64) * limits.eps * choice.discount + limits.tiny / limits.eps
+    same = abs(setting.discount**steps - choice.discount) <= rounding
+    row, _ = repertoire.begin(choice.state, choice.slot, jnp.uint32(0))
+    if setting.fresh is not None:
+        same &= ~setting.fresh[choice.slot]
+    if repertoire.depth > 1:  # callees are known by their rows
+        same &= same_rows
+    stack = choice._replace(row=row), *run._stack[1:]
+    return tuple(each._replace(pick=jnp.where(same, each.pick, EMPTY)) for each in stack)
+
+
+def _can_be_in(state: jax.Array, task: MDP) -> jax.Array:
+    """Whether an episode can start in a state, or arrive there and go on. Not so in a goal."""
+    mdp, goal = parted(task)
+    goes_on = mdp.available[..., None] & (mdp.probabilities > 0) & ~mdp.terminates
+    entered = (goes_on & (mdp.successors == state)).any()
+    return (entered | (mdp.start[state] > 0)) & ~goal.is_at(state)

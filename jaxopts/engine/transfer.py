@@ -1,0 +1,109 @@
+"""A run whose goal changes every so many steps or episodes."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxopts.engine.loop import advance, prepared
+from jaxopts.engine.agent import Agent
+from jaxopts.engine.learn import MAX_STEPS, Run, point_by_point, scored
+from jaxopts.engine.own_options import with_room
+from jaxopts.engine.recorder import Log, Recorder
+from jaxopts.engine.resuming import fitted, restarted
+from jaxopts.engine.step import RunState, setting_of
+from jaxopts.compiler.primitive import Backend, compiled
+from jaxopts.core.lockstep import in_any_run
+from jaxopts.core.options import OptionSet
+from jaxopts.core.pytrees import selected
+from jaxopts.core.streams import NEXT_GOAL, below, threefry
+from jaxopts.domains.domain import Domain, named_task
+
+
+class Changes(NamedTuple):
+    """When the goal changes, and whether the agent keeps its memory. One of the two is None."""
+
+    steps: Any
+    episodes: Any
+    keep: Any
+
+
+class Goals(NamedTuple):
+    """The `task_names` of the later tasks, and whether they come `in_turn` or are drawn."""
+
+    names: Any
+    in_turn: Any
+
+    def after(self, name: jax.Array, bits: jax.Array) -> jax.Array:
+        """The one that follows a task. A drawn one is any other, with equal chances."""
+        matches, count = self.names == name, len(self.names)
+        listed = matches.any()
+        first = jnp.where(listed, matches.argmax().astype(jnp.int32) + 1, 0)
+        skipped = jnp.where(self.in_turn, 0, below(bits, count - listed.astype(jnp.int32)))
+        return self.names[(first + skipped) % count]
+
+
+def learn_changing(
+    words: jax.Array,
+    task: tuple[Domain, jax.Array, jax.Array],
+    agent: Agent,
+    options: OptionSet,
+    changes: Changes,
+    goals: Goals,
+    *,
+    steps: int,
+    points: int,
+    episode_limit: jax.Array | None,
+    episodes: Any,
+    record: tuple[Recorder, ...],
+    backend: Backend,
+) -> Run:
+    """Like `learn`, from a `task` that is a domain, one of its `task_names`, and a discount.
+
+    A new goal begins with a new episode, so a change by steps cuts off the one under way.
+    """
+    world, first_name, discount = task
+    options = with_room(agent, world.dynamics, options)
+    by_steps = changes.steps is not None
+    period = jnp.asarray(changes.steps if by_steps else changes.episodes, jnp.int32)
+
+    def following(name: jax.Array, phase: jax.Array) -> jax.Array:
+        return goals.after(name, threefry(words, phase, NEXT_GOAL)[0])
+
+    def to_next_change(carry: tuple, end: jax.Array) -> tuple:
+        run, log, old_name, old_phase = carry
+        clock = run.step if by_steps else log.episodes
+        phase, left = clock // period, jnp.minimum(period - clock % period, MAX_STEPS - clock)
+        name = jnp.where(phase == old_phase, old_name, following(old_name, old_phase))
+        mdp = named_task(world, name, discount)
+        simulator, new = prepared(words, mdp, agent, options, episode_limit, backend)
+
+        def change(run: RunState, log: Log) -> tuple[RunState, Log]:
+            setting = dataclasses.replace(setting_of(mdp, options), new_task=True)
+            memory = selected(changes.keep, fitted(agent, run.memory, setting), new.memory)
+            begun = restarted(simulator, dataclasses.replace(run, memory=memory), backend)
+            return selected(name != old_name, (begun, log.resumed(mdp, options)), (run, log))
+
+        run, log = jax.lax.cond(in_any_run(name != old_name), change, lambda *x: x, run, log)
+        length, budget = end - run.step, episodes
+        if by_steps:
+            deadline = jnp.where(following(name, phase) == name, 0, clock + left)
+            simulator, length = simulator._replace(deadline=deadline), jnp.minimum(length, left)
+        else:
+            budget = jnp.minimum(clock + left, MAX_STEPS if episodes is None else episodes)
+        return *compiled(advance, backend, simulator, run, log, length, budget), name, phase
+
+    def stretch(*carry_and_length: Any) -> tuple:
+        *carry, length = carry_and_length
+        end = carry[0].step + length
+
+        def unfinished(carry: tuple) -> jax.Array:
+            return (carry[0].step < end) & (episodes is None or carry[1].episodes < episodes)
+
+        return jax.lax.while_loop(unfinished, lambda each: to_next_change(each, end), (*carry,))
+
+    mdp = named_task(world, first_name, discount)
+    first = prepared(words, mdp, agent, options, episode_limit, backend)[1]
+    carry = first, Log.begin(words, mdp, options, record), first_name, jnp.int32(0)
+    return scored(first, point_by_point(stretch, carry, steps, points), steps)

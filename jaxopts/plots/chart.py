@@ -1,0 +1,242 @@
+"""Paints states, arrows and marks on a domain's map, or on its graph if it has no map."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.ticker import MaxNLocator
+from scipy import sparse
+
+from jaxopts.domains.domain import Domain
+from jaxopts.graph.layout import layout
+from jaxopts.plots.style import BLUE, NUMBERS, ORANGE, PLAIN, wrapped
+
+MAX_LAYERS = 16
+
+_MAX_ARROW_SIDE = 64
+_MAX_NAMES, _MAX_ARROW_NODES, _MAX_NODES = 40, 300, 1000
+_WALL = "#3b3b3b"
+_IN_DATA_UNITS: Any = {"angles": "xy", "scale_units": "xy", "scale": 1, "units": "xy"}
+
+
+class Chart:
+    """Where a domain's states lie. States that share a cell, as in Taxi, go in separate layers.
+
+    Attributes:
+        cells: [S, 2] each state's row and column, which are negative if it is off the map.
+        ground: one state of each cell.
+        layers: the states of each layer.
+        detailed: whether there is room for arrows and words.
+        note: what a reader must be told of the chart.
+    """
+
+    def __init__(self, world: Domain) -> None:
+        self.world, self.note = world, ""
+        if world.cells is not None and world.shape is not None:
+            self.shape, self.cells = world.shape, np.asarray(world.cells)
+        else:
+            side = math.isqrt(world.num_states - 1) + 1
+            self.cells = np.column_stack(np.divmod(np.arange(world.num_states), side))
+            self.shape = int(self.cells[-1, 0]) + 1, side
+            self.note = (
+                f"Past {_MAX_NODES:,} states there is no layout; they are in rows by number."
+            )
+        self.detailed = not self.note and max(self.shape) <= _MAX_ARROW_SIDE
+        self._on_map = np.flatnonzero((self.cells >= 0).all(axis=1))
+        self._places = np.ravel_multi_index(tuple(self.cells[self._on_map].T), self.shape)
+        order = np.argsort(self._places, stable=True)
+        ranks = np.arange(len(order)) - np.searchsorted(self._places[order], self._places[order])
+        by_rank = self._on_map[order[np.argsort(ranks, stable=True)]]
+        self.layers = np.split(by_rank, np.cumsum(np.bincount(ranks))[:-1])
+        self.ground, self._names = self.layers[0], dict[int, str]()
+        if len(self.layers) > 1 and world.labels is not None:
+            self._split_by(world.labels)
+
+    def size(self, panels: int) -> tuple[float, float]:
+        """The inches that each of some panels takes."""
+        width = 4.6 if panels == 1 else 2.4
+        tallness = float(np.clip(self.shape[0] / self.shape[1], 0.25, 1.5))
+        return width, 0.85 * width * tallness + 0.4 * (panels > 1)
+
+    def merged(self, values: np.ndarray) -> np.ndarray:
+        """For each state of `ground`, the sum of `values` [S] over its cell."""
+        return np.bincount(self._places, values[self._on_map])[np.unique(self._places)]
+
+    def layer_name(self, layer: np.ndarray) -> str:
+        """What tells a layer from the others, if there are any."""
+        by_number = f"states {', '.join(map(str, layer[:2]))}, …" * (len(self.layers) > 1)
+        return self._names.get(layer[0], by_number)
+
+    def inks(self, brightness: np.ndarray) -> np.ndarray:
+        """The colours in which arrows show up on states of some brightness."""
+        return np.where(brightness > 0.5, "black", "white")
+
+    def floor(self, axes: Axes) -> None:
+        """Paints every state white."""
+        self.paint(axes, self.ground, np.ones(len(self.ground)), cmap="gray", vmin=0, vmax=1)
+
+    def paint(self, axes: Axes, states: np.ndarray, values: np.ndarray, **style: Any) -> Any:
+        """Colours the cells of some states, and all other cells as walls."""
+        picture = np.full(self.shape, np.nan)
+        picture[tuple(self.cells[states].T)] = values
+        axes.set_facecolor(_WALL)
+        axes.spines[:].set_visible(True)
+        for side, axis in enumerate((axes.yaxis, axes.xaxis)):
+            axis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+            if ruler := self._ruler(side):
+                places = np.unique(np.linspace(0, self.shape[side] - 1, 5).round()).tolist()
+                axis.set_ticks(places, [NUMBERS(ruler[place]) for place in places])
+        return axes.imshow(picture, interpolation="nearest", **style)
+
+    def point(
+        self, axes: Axes, states: np.ndarray, actions: np.ndarray, colour: Any, spokes: bool = False
+    ) -> None:
+        """An arrow for each state's action, or a dot for one that doesn't move.
+
+        `spokes` start in the middle of the cell, so that several can share it.
+        """
+        if self.detailed and len(states):
+            rows, columns = self.cells[states].T
+            down, right = (0.45 if spokes else 0.6) * self._headings()[actions].T
+            shape: Any = {"pivot": "middle", "width": 0.07, "headwidth": 4, "minlength": 3}
+            shape |= {"pivot": "tail", "width": 0.035} if spokes else {}
+            axes.quiver(columns, rows, right, down, color=colour, **_IN_DATA_UNITS, **shape)
+
+    def mark(self, axes: Axes, states: np.ndarray) -> None:
+        """Stars on some states."""
+        rows, columns = self.cells[states].T
+        axes.scatter(columns, rows, 90, ORANGE, marker="*", edgecolors="w", lw=0.6, zorder=5)
+
+    def dot(self, axes: Axes, states: np.ndarray, colour: str) -> None:
+        """Dots on some states."""
+        rows, columns = self.cells[states].T
+        axes.scatter(columns, rows, 12 if self.detailed else 1, colour, linewidths=0, zorder=4)
+
+    def write(self, axes: Axes, texts: Mapping[int, str]) -> None:
+        """A word or two on some states."""
+        for state, text in texts.items() if self.detailed else ():
+            row, column = self.cells[state]
+            if row >= 0:
+                axes.text(column, row, text, ha="center", va="center", size=7, color=ORANGE)
+
+    def _ruler(self, side: int) -> dict[int, float]:
+        """The coordinate of each row (0) or column (1), if the states are labelled by points."""
+        points = self.world.labels or ()
+        if self.world.cells is not None and all(
+            isinstance(point, tuple) and len(point) == 2 for point in points
+        ):
+            for part in zip(*points, strict=True):
+                pairs = {*zip(self.cells[:, side].tolist(), part, strict=True)}
+                one_each = len(pairs) == len(dict(pairs)) == self.shape[side]
+                if one_each and all(isinstance(value, float) for value in part):
+                    return {place: round(value, 9) for place, value in pairs}
+        return {}
+
+    def _split_by(self, labels: Sequence[Any]) -> None:
+        """Layers by the parts of the labels that differ within a cell, such as holding a key."""
+        own = [labels[state] for state in self._on_map.tolist()]
+        if not all(isinstance(each, tuple) and len(each) == len(own[0]) for each in own):
+            return
+        counts = (len({*zip(self._places, part, strict=True)}) for part in zip(*own, strict=True))
+        differs, layers = [count > len(self.ground) for count in counts], dict[str, list[int]]()
+        for state, label in zip(self._on_map.tolist(), own, strict=True):
+            parts = (str(part) if kept else "·" for part, kept in zip(label, differs, strict=True))
+            layers.setdefault(f"({', '.join(parts)})", []).append(state)
+        self.layers = [*map(np.array, layers.values())]
+        self._names = {states[0]: name for name, states in layers.items()}
+
+    def _headings(self) -> np.ndarray:
+        """[A, 2] the compass direction in which each action moves on average, to nearby cells."""
+        mdp = self.world.dynamics
+        moves = self.cells[np.asarray(mdp.successors)] - self.cells[:, None, None]
+        nearby = (abs(moves).max(axis=-1) <= 1) & np.asarray(mdp.available)[..., None]
+        nearby &= (self.cells[np.asarray(mdp.successors)] >= 0).all(axis=-1)
+        mean = np.einsum("sak,sakd->ad", np.asarray(mdp.probabilities) * nearby, moves)
+        compass = np.round(mean / np.maximum(abs(mean).max(axis=1, keepdims=True), 1e-9))
+        return compass / np.maximum(np.linalg.norm(compass, axis=1, keepdims=True), 1)
+
+
+class GraphChart(Chart):
+    """A domain without a map, as nodes and edges. A typical edge is about 1 long."""
+
+    def __init__(self, world: Domain) -> None:
+        mdp, states = world.dynamics, np.arange(world.num_states)
+        self._successors = np.asarray(mdp.successors)
+        self._chances = np.asarray(mdp.probabilities) * np.asarray(mdp.available)[..., None]
+        moves = np.nonzero(self._chances * (self._successors != states[:, None, None]))
+        self._edges = np.unique(np.sort([moves[0], self._successors[moves]], axis=0), axis=1)
+        graph = sparse.csr_array((np.ones(self._edges.shape[1]), self._edges), (len(states),) * 2)
+        places = layout(graph)[:, ::-1]
+        self.world, self.note, self.layers = world, "", [states]
+        self.detailed = len(states) <= _MAX_ARROW_NODES
+        self.ground, self._names, self.cells = states, {}, places - places.min(axis=0)
+        self.shape = tuple(self.cells.max(axis=0) + 1)
+
+    def merged(self, values: np.ndarray) -> np.ndarray:
+        return values
+
+    def inks(self, brightness: np.ndarray) -> np.ndarray:
+        return np.full(len(brightness), "black")
+
+    def paint(self, axes: Axes, states: np.ndarray, values: np.ndarray, **style: Any) -> Any:
+        """Colours the nodes of some states. The first coat also draws the edges and the names."""
+        inches = axes.bbox.width / axes.figure.dpi
+        across = float(
+            np.clip(30 * inches / max(*self.shape, 1.5 * len(self.cells) ** 0.5), 3.5, 16)
+        )
+        if not any(each.get_gid() == "edges" for each in axes.collections):
+            lines = list(self.cells[self._edges.T][..., ::-1])
+            axes.add_collection(LineCollection(lines, colors="0.75", lw=0.6, zorder=0, gid="edges"))
+            axes.set(aspect=1, xticks=[], yticks=[])
+            axes.set(xlim=(-0.5, self.shape[1] - 0.5), ylim=(self.shape[0] - 0.5, -0.5))
+            axes.spines[:].set_visible(False)
+            if len(self.cells) <= _MAX_NAMES and inches > 3:
+                self._name(axes, across)
+        rows, columns = self.cells[states].T
+        look: Any = {"edgecolors": "0.4", "linewidths": across / 30, "zorder": 3} | style
+        return axes.scatter(columns, rows, across**2, np.asarray(values, float), **look)
+
+    def point(
+        self, axes: Axes, states: np.ndarray, actions: np.ndarray, colour: Any, spokes: bool = False
+    ) -> None:
+        """An arrow toward the other state that each action most likely leads to."""
+        ends = self._successors[states, actions]
+        chances = self._chances[states, actions] * (ends != states[:, None])
+        ends = np.where(chances.any(axis=1), ends[np.arange(len(ends)), chances.argmax(1)], states)
+        if self.detailed and len(states):
+            rows, columns = self.cells[states].T
+            down, right = 0.62 * (self.cells[ends] - self.cells[states]).T
+            shape: Any = {"width": min(0.05, max(self.shape) / 200), "headwidth": 4.5, "zorder": 2}
+            axes.quiver(columns, rows, right, down, color=colour, **_IN_DATA_UNITS, **shape)
+
+    def _name(self, axes: Axes, across: float) -> None:
+        labels = self.world.labels
+        for state, (row, column) in enumerate(self.cells):
+            name = wrapped(str(state if labels is None else labels[state]), 16)
+            look: Any = {"ha": "center", "va": "bottom", "size": 6.5, "color": "0.25"} | PLAIN
+            axes.annotate(name, (column, row), (0, across / 2), textcoords="offset points", **look)
+
+
+def chart_of(world: Domain) -> Chart:
+    """A domain's map, or else its graph, unless that is too large to lay out."""
+    is_graph = world.cells is None and world.num_states <= _MAX_NODES
+    return GraphChart(world) if is_graph else Chart(world)
+
+
+def draw_jumps(axes: Axes, starts: np.ndarray, ends: np.ndarray) -> None:
+    """A curved arrow from each of the cells `starts` [N, 2] to its cell in `ends`."""
+    style: dict[str, Any] = {
+        "arrowstyle": "-|>",
+        "connectionstyle": "arc3,rad=0.15",
+        "shrinkA": 0,
+        "shrinkB": 0,
+    }
+    style |= {"color": BLUE, "linewidth": 0.8, "alpha": 0.7, "mutation_scale": 8}
+    for start, end in zip(starts[:, ::-1], ends[:, ::-1], strict=True):
+        if min(*start, *end) >= 0:
+            axes.annotate("", tuple(end), tuple(start), arrowprops=style)
+    rows, columns = starts[(starts >= 0).all(axis=1)].T
+    axes.scatter(columns, rows, s=5, color=BLUE, zorder=4)

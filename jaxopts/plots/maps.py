@@ -1,0 +1,269 @@
+"""A world with its visits, values or options, drawn on its map or else on its graph."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap, ListedColormap, LogNorm, Normalize
+from matplotlib.figure import Figure
+
+from jaxopts.engine.agent import ranking_of
+from jaxopts.engine.learn import Run
+from jaxopts.engine.models.optimism import ModelMemory
+from jaxopts.engine.own_options import _room_in
+from jaxopts.engine.models.r_max_variant import VariantMemory
+from jaxopts.core.checks import check_count, check_shape
+from jaxopts.core.dense import inert_states
+from jaxopts.core.mdp import MDP
+from jaxopts.core.options import EMPTY, OptionSet, fit_options
+from jaxopts.domains.domain import Domain, as_domain, goal_states
+from jaxopts.planning.solve import Plan
+from jaxopts.plots.chart import MAX_LAYERS, Chart, chart_of, draw_jumps
+from jaxopts.plots.option_paths import action_of, chance_of_ending, likeliest_ends
+from jaxopts.plots.selection import Only
+from jaxopts.plots.state_tables import state_tables
+from jaxopts.plots.style import (
+    BLUE,
+    ORANGE,
+    PLAIN,
+    canvas,
+    colour_bar,
+    figure_of,
+    footnote,
+    wrapped,
+)
+
+_MAX_OPTION_PANELS = 12
+_SHADES: Any = {"cmap": ListedColormap(["white", "#cfe6f5"]), "vmin": 0, "vmax": 1}
+_ENDINGS = LinearSegmentedColormap.from_list("endings", ["white", "#F0B35A"])
+
+
+def domain(world: Domain | MDP, *, ax: Axes | None = None) -> Figure:
+    """Draws a world, with its starts shaded, its marked goals as stars, and unusual rewards."""
+    chart = chart_of(world := as_domain(world))
+    mdp, states = jax.device_get(world.dynamics), chart.ground
+    with canvas(ax, chart.size(1)) as (axes,):
+        chart.paint(axes, states, chart.merged(mdp.start) > 0, **_SHADES)
+        if world.default_goal is not None:
+            chart.mark(axes, np.asarray(world.default_goal))
+        unusual = (mdp.rewards != np.median(mdp.rewards)) & (mdp.probabilities > 0)
+        rewards = dict(zip(mdp.successors[unusual], mdp.rewards[unusual], strict=True))
+        chart.write(axes, {state: f"{reward:g}" for state, reward in rewards.items()})
+        footnote([axes], "Episodes start in the shaded states.", chart.note)
+    return figure_of(axes)
+
+
+def visits(
+    world: Domain | MDP,
+    data: Any,
+    *,
+    only: Only = None,
+    best: bool | None = None,
+    ax: Axes | None = None,
+) -> Figure:
+    """Draws the mean number of steps that a run took from each state.
+
+    `data` is anything that `curves` takes, with its visits recorded, or an array [..., S]. Each
+    configuration gets a panel, and states that share a cell are added up.
+    """
+    chart = chart_of(world := as_domain(world))
+    tables, note = state_tables(world, data, "visits", only, best)
+    counts, states = np.array([*map(chart.merged, tables.values())]), chart.ground
+    seen = counts[counts > 0] if (counts > 0).any() else np.ones(1)
+    wide = seen.max() > 20 * np.median(seen)
+    scale = LogNorm(seen.min(), seen.max()) if wide else Normalize(0, seen.max())
+    with canvas(ax, chart.size(len(tables)), len(tables)) as panels:
+        for axes, name, own in zip(panels, tables, counts, strict=True):
+            chart.floor(axes)
+            image = chart.paint(axes, states[own > 0], own[own > 0], norm=scale)
+            _head(axes, name)
+        colour_bar(image, panels, "Visits")
+        footnote(
+            panels, note, "No step was taken from a white state." * (not counts.all()), chart.note
+        )
+    return figure_of(panels[0])
+
+
+def values(
+    world: Domain | MDP,
+    data: Any,
+    options: OptionSet | None = None,
+    *,
+    goal: Any = None,
+    only: Only = None,
+    best: bool | None = None,
+    ax: Axes | None = None,
+) -> Figure:
+    """Draws each state's value, and for a plan or a single run, its greedy choices as arrows.
+
+    Args:
+        world: the domain, or an MDP.
+        data: a `Plan`, an array [..., S], or anything that `curves` takes. A sweep must have
+            recorded "q". The values of several runs are averaged.
+        options: the options behind a plan or a run. Where one is chosen, an orange arrow shows its
+            first action; without them, an orange dot stands there.
+        goal: the task's goal, as `world.task` takes it, which is starred.
+        only: the configurations to show, as for `curves`.
+        best: likewise, whether to show only the best of each method.
+        ax: the axes to draw in. By default, those of a new figure.
+    """
+    chart = chart_of(world := as_domain(world))
+    tables, note = state_tables(
+        world, data.values if isinstance(data, Plan) else data, "q", only, best
+    )
+    goals = np.asarray([] if goal is None else goal_states(world, goal), int)
+    acts = ~inert_states(world.task(goals))
+    slots = None
+    if isinstance(data, Plan | Run) and np.ndim(data.q) == 2:
+        acts &= np.isfinite(np.asarray(data.q)).any(axis=1)
+        slots = np.asarray(data.policy) if isinstance(data, Plan) else _greedy_slots(data)
+    if isinstance(data, Run) and slots is not None:
+        options = _with_own_options(world, data, options)
+    known = np.array([*tables.values()])[:, acts]
+    known = known[np.isfinite(known)]
+    scale = Normalize(known.min(), known.max()) if len(known) else Normalize(0, 1)
+    sheets = [(name, layer) for name in tables for layer in chart.layers]
+    shown = sheets[:MAX_LAYERS]
+    with canvas(ax, chart.size(len(shown)), len(shown)) as panels:
+        for axes, (name, layer) in zip(panels, shown, strict=True):
+            live = layer[acts[layer]]
+            chart.floor(axes)
+            image = chart.paint(axes, live, tables[name][live], norm=scale)
+            if slots is not None:
+                _policy(axes, chart, options, live, slots[live], scale(tables[name][live]))
+            chart.mark(axes, np.intersect1d(layer, goals))
+            _head(axes, name, chart.layer_name(layer))
+        colour_bar(image, panels, "Value")
+        cut = f"Showing {len(shown)} of {len(sheets):,} panels." * (len(shown) < len(sheets))
+        picks = slots is not None and bool((slots[acts] >= world.num_actions).any())
+        footnote(panels, note, cut, "Orange marks where an option is chosen." * picks, chart.note)
+    return figure_of(panels[0])
+
+
+def options(
+    world: Domain | MDP, options: OptionSet, number: int | None = None, *, ax: Axes | None = None
+) -> Figure:
+    """Draws an option's policy as arrows, and shades each state by β, its chance of ending there.
+
+    Without a `number` it draws the set: a panel for each of the first 12 options that have several
+    starts, and one with an arrow from start to likeliest end for all those that have one.
+    """
+    if not isinstance(options, OptionSet):
+        raise ValueError(f"options must be an OptionSet, not {type(options).__name__}")
+    chart = chart_of(world := as_domain(world))
+    menu = np.asarray(fit_options(world.dynamics, options).menu)
+    states, numbers = np.nonzero(menu != EMPTY)[0], menu[menu != EMPTY]
+    single = np.bincount(numbers, minlength=options.num_options)[numbers] == 1
+    wide = np.unique(numbers[~single])
+    if number is not None:
+        check_count("number", number, 0, options.num_options - 1)
+        single, wide = np.zeros_like(single), np.array([number])
+    shown = wide[:_MAX_OPTION_PANELS]
+    overview = int(single.any() or not len(shown))
+    with canvas(ax, chart.size(count := overview + len(shown)), count) as panels:
+        notes = []
+        if overview:
+            chart.floor(panels[0])
+            _jumps(panels[0], chart, options, numbers[single], states[single])
+            _head(panels[0], "Options with one start" * (count > 1))
+            notes.append("A curved arrow leads from an option's start to its likeliest end.")
+        for axes, each in zip(panels[overview:], shown, strict=True):
+            image = _option(axes, chart, options, each)
+        if len(shown):
+            colour_bar(image, panels, "Chance of ending β")
+            notes.append("Blue marks where an option can start, and grey where it only goes on.")
+            if not options._tables.plain:
+                notes.append("A straight arrow is the likeliest first action from its state.")
+        if len(shown) < len(wide):
+            notes.append(f"Showing {len(shown)} of the {len(wide):,} options with several starts.")
+        footnote(panels, *notes, chart.note)
+    return figure_of(panels[0])
+
+
+def choices(world: Domain, options: OptionSet, title: str) -> Figure:
+    """The primitives on offer, beside an arrow from each start of an option to its end."""
+    chart, menu = chart_of(world), np.asarray(options.menu)
+    is_goal = np.isin(chart.ground, world.goals) & (len(world.goals) < world.num_states / 2)
+    with canvas(None, chart.size(1), 2) as (left, right):
+        names = "Primitive actions", "Options, to their likeliest ends"
+        for axes, name in zip((left, right), names, strict=True):
+            chart.paint(axes, chart.ground, is_goal, **_SHADES)
+            _head(axes, name)
+        states, actions = np.nonzero(world.dynamics.available & options.primitives)
+        chart.point(left, states, actions, "black", spokes=True)
+        _jumps(right, chart, options, menu[menu != EMPTY], np.nonzero(menu != EMPTY)[0])
+        figure_of(left).suptitle(title)
+    return figure_of(left)
+
+
+def _option(axes: Axes, chart: Chart, options: OptionSet, number: int) -> Any:
+    can_start = (np.asarray(options.menu) == number).any(axis=1)
+    beta = chance_of_ending(options, number, np.arange(len(can_start)))
+    # The layer in which the option both starts and ends, if there is one.
+    layer = max(chart.layers, key=lambda own: (can_start[own].any(), (beta[own] >= 1).any()))
+    chart.floor(axes)
+    image = chart.paint(axes, layer, beta[layer], cmap=_ENDINGS, vmin=0, vmax=1)
+    acting = layer[can_start[layer] | (beta[layer] < 1)]
+    inks = np.where(can_start[acting], BLUE, "0.65")
+    chart.point(axes, acting, action_of(chart.world, options, number, acting), inks)
+    if not chart.detailed:
+        chart.dot(axes, layer[can_start[layer]], BLUE)
+    _head(axes, f"Option {number}", chart.layer_name(layer))
+    return image
+
+
+def _greedy_slots(run: Run) -> np.ndarray:
+    """[S] what a run's agent chooses when it draws no exploring move."""
+    memory = run.state.memory
+    if isinstance(memory, ModelMemory | VariantMemory):
+        return np.asarray(memory._policy)
+    return np.argmax(np.asarray(ranking_of(memory)), axis=1)
+
+
+def _with_own_options(world: Domain, run: Run, given: OptionSet | None) -> OptionSet | None:
+    """The options behind all of a run's slots: those that it was given, and then its own."""
+    own = _room_in(run.state.memory)
+    if own is None:
+        return given
+    needed = ranking_of(run.state.memory).shape[1] - world.num_actions
+    if given is None:
+        return own if own.width == needed else None
+    return given + own if given.width < needed else given
+
+
+def _policy(
+    axes: Axes,
+    chart: Chart,
+    options: OptionSet | None,
+    states: np.ndarray,
+    slots: np.ndarray,
+    brightness: np.ndarray,
+) -> None:
+    columns = slots - chart.world.num_actions
+    actions, picks = slots.copy(), columns >= 0
+    inks = np.where(picks, ORANGE, chart.inks(brightness))
+    if options is None:
+        chart.dot(axes, states[picks], ORANGE)
+        chart.point(axes, states[~picks], actions[~picks], inks[~picks])
+        return
+    menu = np.asarray(fit_options(chart.world.dynamics, options).menu)
+    if columns.max(initial=-1) >= menu.shape[1]:
+        check_shape("the options' menu", menu, (len(menu), columns.max() + 1), "[S, W]")
+    actions[picks] = action_of(
+        chart.world, options, menu[states[picks], columns[picks]], states[picks]
+    )
+    chart.point(axes, states, actions, inks)
+
+
+def _jumps(
+    axes: Axes, chart: Chart, options: OptionSet, numbers: np.ndarray, starts: np.ndarray
+) -> None:
+    ends = likeliest_ends(chart.world, options, numbers, starts)
+    draw_jumps(axes, chart.cells[starts], chart.cells[ends])
+
+
+def _head(axes: Axes, *names: str) -> None:
+    if text := ", ".join(filter(None, names)):
+        width = max(18, int(17 * axes.bbox.width / axes.figure.dpi))
+        axes.set_title(wrapped(text, width), fontsize=9, **PLAIN)

@@ -1,0 +1,261 @@
+"""The figures of a measure. Bands and bars are 95% intervals."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from jaxopts.results.curves import mean_curve, own_axis
+from jaxopts.results.measures import TOTAL
+from jaxopts.results.statistics import Estimate
+from jaxopts.results.summary import Summary
+from jaxopts.plots import selection
+from jaxopts.plots import style
+from jaxopts.plots.comparison import Series, draw_bars, draw_series, name_rows
+from jaxopts.plots.runs import Data, summarised
+from jaxopts.plots.selection import Only, select
+from jaxopts.plots.style import BAND, NUMBERS, PLAIN, canvas, figure_of, footnote, name_axes
+from jaxopts.plots.wording import (
+    baseline_words,
+    capital,
+    colours_of,
+    label,
+    parameter_words,
+    title,
+    value_words,
+    why_no_mean,
+)
+
+MAX_ROWS = 40
+
+_MAX_LINES, _MAX_TICKS = 12, 10
+_FEW_LINES = 4
+_SIZE = (5.7, 2.7)
+
+
+def curves(
+    data: Data,
+    measure: str = TOTAL,
+    *,
+    against: str | None = None,
+    only: Only = None,
+    best: bool | None = None,
+    by: str | None = None,
+    ax: Axes | None = None,
+) -> Figure:
+    """Draws mean learning curves with their 95% intervals.
+
+    Args:
+        data: a sweep's Dataset, a run or a batch of runs, or a dict from labels to batches.
+        measure: "total_reward", or anything that was recorded at each point or episode.
+        against: "steps" or "episodes". By default, whichever the measure was recorded against.
+        only: the configurations to show, such as "small-world, r=2", or a list of such names.
+        best: whether to show only the best of each method. By default, if there are more than 6.
+        by: the measure that says which is best, if it is not `measure`.
+        ax: the axes to draw in. By default, those of a new figure.
+    """
+    summary = summarised(data, measure)
+    against = against or own_axis(summary) or "steps"
+    ranking = summary.of(by if measure == TOTAL else by or measure)
+    shown, note = select(ranking, only, best, _MAX_LINES)
+    found = [mean_curve(summary, number, against) for number in shown]
+    stopped = False
+    if against == own_axis(summary) == "steps" and "steps" in summary.dataset:
+        taken = summary.dataset.steps.values[shown][summary.done[shown]]
+        stopped = bool(taken.min() < found[0].x[-1])
+        count = int(np.searchsorted(found[0].x, taken.max())) + 1  # no run changes after this
+        found = [curve.first(count) for curve in found]
+    with canvas(ax, _SIZE) as (axes,):
+        lines, looks = [], style.line_styles(colours_of(summary, shown))
+        for number, (x, y, _), look in zip(shown, found, looks, strict=True):
+            axes.fill_between(x, y.mean - y.margin, y.mean + y.margin, color=look["color"], **BAND)
+            look["marker"] = look["marker"] if np.isfinite(y.mean).sum() == 1 else ""
+            lines += axes.plot(x, y.mean, label=label(summary, number), **look)
+        words = "cumulative reward" if measure == TOTAL else summary.meaning.words
+        axes.set_xmargin(0)
+        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10], integer=True))
+        axes.xaxis.set_major_formatter(NUMBERS)
+        _finish(axes, lines, title(summary, shown), against, words)
+        y = Estimate(*map(np.concatenate, zip(*(curve.y for curve in found), strict=True)))
+        if measure == "episode_length":
+            _spread(axes, y)
+        footnote(
+            [axes],
+            note,
+            "A curve stops at the last episode that all of its runs finished."
+            * any(curve.cut for curve in found),
+            _why_gaps(summary, shown, y),
+            "A run stays level once it has used up its episodes." * stopped,
+        )
+    return figure_of(axes)
+
+
+def scores(
+    data: Data,
+    measure: str | None = None,
+    *,
+    against: str | None = None,
+    only: Only = None,
+    best: bool | None = None,
+    by: str | None = None,
+    ax: Axes | None = None,
+) -> Figure:
+    """Draws a measure's means with their 95% intervals.
+
+    With a parameter as `against`, such as "alpha", they form lines, and configurations that lack
+    the parameter are level lines. Without one, each has a row. The default measure is the total
+    reward, or the episodes finished if every step pays the same. The other arguments are those of
+    `curves`.
+    """
+    summary = summarised(data, measure)
+    ranking, words = summary.of(by or measure), summary.words
+    if against is None:
+        shown, note = select(ranking, only, best, MAX_ROWS)
+        means = {number: summary.scores[number] for number in shown}
+        return figure_of(_rows(summary, means, words, [note, why_no_mean(summary, shown)], ax))
+    name = selection.parameter(summary, against)
+    others = [other for other in summary.swept if other != name]
+    groups, note = _lines(ranking, name, only, best)
+    shown, configs = [number for group in groups for number in group], summary.configs
+    with canvas(ax, _SIZE) as (axes,):
+        values = [configs[n].parameters[name] for n in shown if name in configs[n].parameters]
+        place = _scale(axes, {value: value_words(summary, name, value) for value in values})
+        series = []
+        for group in groups:
+            points = sorted((place.get(configs[n].parameters.get(name), 0), n) for n in group)
+            x = [at for at, _ in points] if name in configs[group[0]].parameters else None
+            y = [summary.scores[number] for _, number in points]
+            series.append(Series(label(summary, group[0], others), x, y))
+        looks = style.line_styles(colours_of(summary, [group[0] for group in groups]))
+        lines = draw_series(axes, series, looks, "x" * (axes.get_xscale() == "log"))
+        _finish(axes, lines, title(summary, shown), parameter_words(name), words)
+        footnote([axes], note, why_no_mean(summary, shown))
+    return figure_of(axes)
+
+
+def differences(
+    data: Data,
+    measure: str | None = None,
+    *,
+    baseline: str | int | None = None,
+    only: Only = None,
+    best: bool | None = None,
+    ax: Axes | None = None,
+) -> Figure:
+    """Draws each configuration's measure less a baseline's, paired by task and seed.
+
+    `baseline` is named as in `only`; if it names several configurations, the best of them serves.
+    By default it is the first shown that has a mean. The other arguments are those of `scores`.
+    """
+    summary = summarised(data, measure)
+    shown, note = select(summary, only, best, MAX_ROWS)
+    pairs = selection.baselines(summary, shown, baseline)
+    if not pairs:
+        raise ValueError("no other configuration has the same states and goals as the baseline")
+    alone = len(set(shown) - {*pairs, *pairs.values()})
+    note += f" {alone} with no baseline on the same tasks are left out." * bool(alone)
+    gaps = {number: summary.difference(number, base) for number, base in pairs.items()}
+    words = f"difference in {summary.words} from {baseline_words(summary, pairs)}"
+    notes = [note.strip(), why_no_mean(summary, [*pairs, *pairs.values()])]
+    axes = _rows(summary, gaps, words, notes, ax)
+    axes.axvline(0, color="0.6", linewidth=0.8, zorder=0)
+    return figure_of(axes)
+
+
+def _why_gaps(summary: Summary, shown: Sequence[int], y: Estimate) -> str:
+    if summary.stranded[[*shown]].any():
+        return why_no_mean(summary, shown)
+    return "A curve has a gap where some run has no finite value." if np.isnan(y.mean).any() else ""
+
+
+def _rows(
+    summary: Summary, values: Mapping[int, Estimate], words: str, notes: list[str], ax: Axes | None
+) -> Axes:
+    """A named row for each configuration's estimate."""
+    shown = [*values]
+    with canvas(ax, (_SIZE[0], 0.6 + 0.28 * len(shown))) as (axes,):
+        for row, (number, colour) in enumerate(zip(shown, colours_of(summary, shown), strict=True)):
+            draw_bars(axes, [row], [values[number]], colour)
+            if np.isnan(values[number].mean):
+                where = axes.get_yaxis_transform()
+                axes.text(0.02, row, "no mean", transform=where, va="center", color="0.4", size=8)
+        name_rows(axes, [label(summary, number) for number in shown])
+        name_axes(axes, title(summary, shown), style.wrapped(capital(words), 48))
+        if all(np.isnan(each.mean) for each in values.values()):
+            axes.set_xticks([])
+        footnote([axes], *notes)
+    return axes
+
+
+def _lines(
+    summary: Summary, name: str, only: Only, best: bool | None
+) -> tuple[list[list[int]], str]:
+    """The configurations that differ only in one parameter, line by line, and which they are."""
+    configs, named = summary.configs, selection.candidates(summary, only)
+    if not any(name in configs[n].parameters for n in named):
+        raise ValueError(f"none of the chosen configurations has the parameter {name}")
+    if name.startswith("domain."):  # another domain is no baseline
+        named = [n for n in named if name in configs[n].parameters]
+    others = [other for other in summary.swept if other != name]
+    lines: dict[Any, list[int]] = {}
+    for number in selection.leaders(summary, named):
+        key = configs[number].family, *map(configs[number].parameters.get, others)
+        lines.setdefault(key, []).append(number)
+    kept, how = [*lines.values()], ""
+    crowded = len(named) > selection.FEW and len(kept) > _FEW_LINES
+    if crowded if best is None else best:
+        firsts: dict[Any, list[int]] = {}
+        for line in kept:
+            config = configs[line[0]]
+            setting = [item for item in config.setting[1:] if item[0] != name]
+            firsts.setdefault((config.family, *setting), line)
+        kept = [*firsts.values()]
+    if len(kept := kept[:_MAX_LINES]) < len(lines):
+        how = f": other parameters are held where they give the {selection.superlative(summary)}"
+    by_first = {min(line): line for line in kept}
+    kept = [by_first[first] for first in selection.in_order(summary, by_first)]
+    return kept, selection.showing(summary, sum(map(len, kept)), how)
+
+
+def _scale(axes: Axes, texts: Mapping[Any, str]) -> dict[Any, float]:
+    """Sets up the x axis for a parameter's values, and returns the position of each."""
+    values = [*texts]
+    if len(values) > 1 and not any(isinstance(value, str | bool) for value in values):
+        values = sorted(values)
+        places = np.array(values, float)
+        spans_decades = places[0] > 0 and places[-1] >= 30 * places[0]
+        log = spans_decades and np.median(places) < 0.25 * places[-1]
+        places = np.log(places) if log else places
+        roomy = (np.diff(places) >= np.ptp(places) / 12).all()
+        if roomy or len(values) > _MAX_TICKS:
+            if log:
+                style.logarithmic(axes, "x", values[0], values[-1])
+            if len(values) <= _MAX_TICKS:
+                axes.set_xticks(values, [style.number(value) for value in values])
+            return {value: value for value in values}
+    axes.set_xticks(range(len(values)), [style.wrapped(texts[v], 20) for v in values], **PLAIN)
+    axes.set_xlim(-0.5, len(values) - 0.5)
+    return {value: place for place, value in enumerate(values)}
+
+
+def _spread(axes: Axes, y: Estimate) -> None:
+    """Gives values that span a decade a logarithmic axis, unless their bands often reach 0."""
+    low, high = np.fmin.reduce(y.mean, initial=np.inf), np.fmax.reduce(y.mean, initial=0)
+    if high > 10 * low and np.mean(y.margin >= y.mean) < 0.02:
+        style.logarithmic(axes, "y", low, high)
+        axes.set_ylim(0.7 * low, 1.5 * high)
+
+
+def _finish(axes: Axes, lines: Sequence[Any], heading: str, x: str, y: str) -> None:
+    name_axes(axes, heading, capital(x), capital(y))
+    axes.yaxis.set_major_formatter(NUMBERS)
+    axes.grid(axis="y", color="0.92", linewidth=0.6)
+    axes.set_axisbelow(True)
+    if not any(np.isfinite(np.asarray(line.get_ydata(), float)).any() for line in axes.lines):
+        axes.text(0.5, 0.5, "no mean", transform=axes.transAxes, ha="center", color="0.4")
+        axes.set(xticks=[], yticks=[])
+    if len(lines) > 1 or not lines[0].get_label().startswith("_child"):
+        style.legend(axes, lines)

@@ -1,0 +1,157 @@
+"""Which configurations a figure or a table shows, and how it says so."""
+
+import contextlib
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxopts.results.summary import Summary
+from jaxopts.core.checks import unknown
+from jaxopts.plots.wording import SYMBOLS, value_words
+
+Only = str | int | Sequence[str | int] | None
+
+FEW = 6
+"""Past this many configurations, only the best of each method are shown by default."""
+
+
+class Selection(NamedTuple):
+    """Some configurations in their order, and a sentence that says which, unless they are all."""
+
+    numbers: list[int]
+    note: str
+
+
+def select(summary: Summary, only: Only, best: bool | None, most: int | None = None) -> Selection:
+    """At most `most` of the configurations that `only` names, or the best of each method."""
+    named = candidates(summary, only)
+    tuned = len(named) > FEW if best is None else best
+    chosen = summary.bests(named) if tuned else named
+    shown = leaders(summary, chosen)[:most]
+    how = ""
+    if len(shown) < len(chosen):
+        how = f": those with the {superlative(summary)}, each method's best first"
+    elif len(chosen) < len(named):
+        how = f": for each method, the one with the {superlative(summary)}"
+    if summary.stranded[[*set(named) - set(shown)]].any():
+        how += "; one with a stranded run has no mean, and ranks last"
+    return Selection(in_order(summary, shown), showing(summary, len(shown), how))
+
+
+def candidates(summary: Summary, only: Only) -> list[int]:
+    """The configurations with runs that any of `only` names, or all of them."""
+    names: Any = [] if only is None else only
+    names = [*names] if np.iterable(names) and not isinstance(names, str) else [names]
+    for name in names:
+        if not isinstance(name, str | int | np.integer):
+            raise ValueError(f"a configuration is named by a label or a whole number, not {name!r}")
+    started = np.flatnonzero(summary.runs).tolist()
+    if not started:
+        raise ValueError("the sweep has no finished runs yet")
+    return sorted({n for name in names for n in _named(summary, name, started)}) or started
+
+
+def leaders(summary: Summary, among: Iterable[int]) -> list[int]:
+    """Configurations from the best down, but with the best of each family before the rest."""
+    ranked, firsts = summary.ranked(among), dict[Any, int]()
+    for number in ranked:
+        firsts.setdefault(summary.configs[number].family, number)
+    return [*dict.fromkeys([*firsts.values(), *ranked])]
+
+
+def in_order(summary: Summary, numbers: Iterable[int]) -> list[int]:
+    """Configurations method by method, in the order of the spec."""
+    families = dict.fromkeys(config.family for config in summary.configs)
+    places = {family: place for place, family in enumerate(families)}
+    return sorted(numbers, key=lambda number: (places[summary.configs[number].family], number))
+
+
+def showing(summary: Summary, count: int, how: str = "") -> str:
+    """The sentence for a figure that shows `count` configurations."""
+    total = len(summary.configs)
+    return f"Showing {count:,} of {total:,} configurations{how}." * (count < total)
+
+
+def superlative(summary: Summary) -> str:
+    """What makes a configuration the best, such as "highest total reward"."""
+    ranking = summary.ranking
+    counted = ranking.words.startswith(("steps", "episodes", "states"))
+    highest, lowest = ("most", "fewest") if counted else ("highest", "lowest")
+    return f"{highest if ranking.meaning.better == 'higher' else lowest} {ranking.words}"
+
+
+def baselines(summary: Summary, shown: Sequence[int], baseline: str | int | None) -> dict[int, int]:
+    """The baseline of each configuration that has one with the same tasks.
+
+    That is the best of those that `baseline` names, in the same setting if there is one. By default
+    it is the first configuration shown that has a mean.
+    """
+    named = [*shown] if baseline is None else summary.ranked(candidates(summary, baseline))
+    named.sort(key=lambda number: summary.missing[number].any())
+    by_world, by_setting, found = defaultdict(list), defaultdict(list), {}
+    for number in named:
+        by_world[summary.configs[number].world].append(number)
+        if baseline is not None:
+            by_setting[summary.configs[number].setting].append(number)
+    for number in shown:
+        config = summary.configs[number]
+        near = itertools.chain(by_setting[config.setting], by_world[config.world])
+        found[number] = next((other for other in near if summary.are_paired(number, other)), number)
+    return {number: base for number, base in found.items() if base != number}
+
+
+def parameter(summary: Summary, name: str) -> str:
+    """A parameter's full name, from that or its last word or its symbol."""
+    known = [*dict.fromkeys(own for config in summary.configs for own in config.parameters)]
+    if name in known:
+        return name
+    for names in (summary.swept, known):
+        found = [own for own in names if name in (own.rpartition(".")[2], SYMBOLS.get(own))]
+        if len(found) > 1:
+            raise ValueError(f'"{name}" could be {" or ".join(found)}; give its full name')
+        if found:
+            return found[0]
+    raise unknown("parameter", name, dict.fromkeys([*known, *(k.split(".")[-1] for k in known)]))
+
+
+def _named(summary: Summary, name: str | int, among: list[int]) -> list[int]:
+    """The configurations that match a number, or labels and NAME=VALUE joined by commas."""
+    configs, numbers = summary.configs, summary.dataset.config.values
+    labels = dict.fromkeys(each for config in configs for each in config.family if each)
+    if not isinstance(name, str) or (name.isdecimal() and name not in labels):
+        among, pieces = [n for n in among if numbers[n] == int(name)], []
+    else:
+        pieces = name.split(",")
+    while pieces:
+        # A label may itself hold commas, so the longest run of pieces that is one comes first.
+        runs = {",".join(pieces[:end]).strip(): end for end in range(len(pieces), 0, -1)}
+        term = next((text for text in runs if text in labels), pieces[0].strip())
+        pieces = pieces[runs[term] :]
+        if term in labels:
+            among = [n for n in among if term in configs[n].family]
+        elif "=" in term:
+            key, _, text = (part.strip() for part in term.partition("="))
+            key, value = _valued(summary, key, text)
+            among = [n for n in among if configs[n].parameters.get(key) == value]
+        else:
+            raise unknown("label", term, labels)
+    if not among:
+        raise ValueError(f'no configuration with finished runs matches "{name}"')
+    return among
+
+
+def _valued(summary: Summary, name: str, text: str) -> tuple[str, Any]:
+    """A parameter's full name, and the one of its values that a text stands for."""
+    name = parameter(summary, name)
+    values = dict.fromkeys(c.parameters[name] for c in summary.configs if name in c.parameters)
+    texts = {value_words(summary, name, value): value for value in values}
+    for words, value in texts.items():
+        if words.lower() == text.lower():
+            return name, value
+        with contextlib.suppress(ValueError):
+            if float(words) == float(text):
+                return name, value
+    raise ValueError(f"{name} is never {text}; choose from {', '.join(texts)}")

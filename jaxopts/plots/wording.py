@@ -1,0 +1,129 @@
+"""The words and the colour by which a reader knows a configuration."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxopts.results.summary import Summary
+from jaxopts.plots.style import colours, wrapped
+
+SYMBOLS = {"agent.alpha": "α", "agent.epsilon": "ε", "discount": "γ"}
+
+_WORDS = {
+    "agent.alpha": "learning rate α",
+    "agent.epsilon": "exploration rate ε",
+    "agent.c": "samples c that make a choice known",
+    "discount": "discount γ",
+    "episode_limit": "limit on an episode's steps",
+    "options.r": "exponent r",
+    "options.count": "number of options",
+    "options.budget": "steps spent on discovery",
+    "domain.success": "chance that a move succeeds",
+    "domain.cols": "columns",
+    "domain.per_side": "rooms per side",
+    "transfer.steps": "steps between changes of goal",
+    "transfer.episodes": "episodes between changes of goal",
+    "transfer.keep": "memory kept when the goal changes",
+}
+_UNFINISHED = {
+    "episode_length": "too many episodes were unfinished when the runs ended",
+    "episode_return": "too many episodes were unfinished when the runs ended",
+    "steps": "some run ran out of steps before its last episode",
+    "cover_time": "some run never saw every state",
+    "rollout_length": "some rollout ran out of steps",
+}
+_SCHEDULE, _TERM = re.compile(r"\w+\(\w+=.*\)"), re.compile(r"^\w+|\w+=(?:\{.*?\}|[^,)]*)")
+
+
+def capital(words: str) -> str:
+    """Words as they begin a label. A symbol keeps its case."""
+    return words[0].upper() + words[1:] if re.match(r"[a-z]{2}", words) else words
+
+
+def parameter_words(name: str) -> str:
+    """A parameter's name on an axis, such as "learning rate α"."""
+    if part := re.fullmatch(r"options\.(\d+)\.(.*)", name):
+        return f"{parameter_words(f'options.{part[2]}')} of part {part[1]}"
+    return _WORDS.get(name, name.rpartition(".")[2].replace("_", " "))
+
+
+def brief(summary: Summary, name: str) -> str:
+    """A parameter's name in a legend, which is as short as tells it from the other swept ones."""
+    short = name.rpartition(".")[2]
+    alike = [other for other in summary.swept if other.rpartition(".")[2] == short]
+    return SYMBOLS.get(name, short if len(alike) <= 1 else name)
+
+
+def label(
+    summary: Summary, number: int, names: Sequence[str] | None = None, symbols: bool = True
+) -> str:
+    """What tells a configuration from the others, by the named or else all swept parameters."""
+    config = summary.configs[number]
+    words = [
+        getattr(config, kind)
+        for kind in ("domain", *["agent"] * (not config.method))
+        if len(summary.labels[kind]) > 1
+    ]
+    short = [name.rpartition(".")[2] for name in summary.swept]
+    values = [
+        f"{brief(summary, name) if symbols else end if short.count(end) == 1 else name}="
+        + value_words(summary, name, config.parameters[name])
+        for name, end in zip(summary.swept, short, strict=True)
+        if name in config.parameters and (names is None or name in names)
+    ]
+    return ", ".join([*words, config.method or config.options, *values])
+
+
+def baseline_words(summary: Summary, baselines: Mapping[int, int]) -> str:
+    """The baseline of some configurations, or what they share if there is one for each setting."""
+    configs = [summary.configs[number] for number in baselines.values()]
+    shared = [n for n in summary.swept if len({c.parameters.get(n) for c in configs}) == 1]
+    names = dict.fromkeys(label(summary, number, shared) for number in baselines.values())
+    return " or ".join(names) + " in the same setting" * (len({*baselines.values()}) > 1)
+
+
+def value_words(summary: Summary, name: str, value: Any) -> str:
+    """A parameter's value. Of a schedule it keeps only what tells it from the sweep's others."""
+    if not (isinstance(value, str) and _SCHEDULE.fullmatch(value)):
+        return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+    texts = filter(_SCHEDULE.fullmatch, np.unique(summary.dataset[name].values).tolist())
+    shared = set.intersection(*(set(_TERM.findall(text)) for text in texts))
+    function, *arguments = _TERM.findall(value)
+    differing = ", ".join(argument for argument in arguments if argument not in shared)
+    return f"{function.removesuffix('_schedule')} ({differing})".removesuffix(" ()")
+
+
+def title(summary: Summary, shown: Sequence[int]) -> str:
+    """The domains of some configurations, and whether runs are still to come."""
+    domains = ", ".join(dict.fromkeys(summary.configs[n].domain for n in shown))
+    done = f" (unfinished: {summary.runs.sum():,} of {summary.wanted:,} runs)"
+    return wrapped(domains, 60) + ("" if summary.complete else done)
+
+
+def why_no_mean(summary: Summary, shown: Sequence[int]) -> str:
+    """The reasons for which any of some configurations have no mean, if any have none."""
+    stranded, missing = summary.stranded[[*shown]], summary.missing[[*shown]]
+    reasons = []
+    if stranded.any():
+        reasons.append("some run was stranded in a state with no choice")
+    if (missing & ~stranded).any():
+        reasons.append(_UNFINISHED.get(summary.measure, "some run has no finite value"))
+    return f"There is no mean where {', or where '.join(reasons)}." if reasons else ""
+
+
+def colours_of(summary: Summary, shown: Sequence[int]) -> list[str]:
+    """Each configuration's colour, which is its method's.
+
+    Methods are counted in the spec, so that a Dataset that was cut down keeps its colours.
+    """
+    agents, options, pairs = (
+        [each.get("label") for each in summary.spec.get(key, ())]
+        for key in ("agent", "options", "method")
+    )
+    own = [config.method or (config.agent, config.options) for config in summary.configs]
+    methods = pairs or [(agent, each) for agent in agents for each in options]
+    plain = (agents[0], "none") if agents else "none"
+    hues = colours([*methods, *own], plain)
+    return [hues[own[number]] for number in shown]

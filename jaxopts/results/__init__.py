@@ -1,0 +1,1 @@
+"""A Dataset's numbers: summaries, intervals and differences."""

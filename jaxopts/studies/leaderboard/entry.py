@@ -1,0 +1,182 @@
+"""How one contender is tuned on a board's training goals, and scored on its held-out ones."""
+
+import dataclasses
+import functools
+import inspect
+import itertools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import xarray as xr
+
+from jaxopts.core.options import OptionSet, count_options
+from jaxopts.discovery.lifelong.family import explore
+from jaxopts.discovery.search.racing import HEAT, Track, race, regular
+from jaxopts.discovery.traits import traits_of
+from jaxopts.sweeps.spec.names import AGENTS, METHODS, NONE, calling_users_code, defaults_of
+from jaxopts.studies.jobs import Job
+from jaxopts.studies.leaderboard.rules import (
+    CONTROL,
+    FIXED,
+    INTRA,
+    PLAIN,
+    POINTS,
+    SEARCHED,
+    STEPS,
+    Contender,
+    Effort,
+    board_named,
+)
+
+METRICS = ("early_reward", "final_reward", "total_reward")
+
+_TUNING, _SCORING, _DISCOVERY = range(3)
+_TUNING_SETS, _BASELINE_CARE = 2, 8
+
+
+class Trial(NamedTuple):
+    """A setting of the agent's rates, and of the contender's parameter."""
+
+    value: Any
+    alpha: float
+    epsilon: float
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Entry(Job):
+    """A contender on a board. With one seed, all of a board's entries meet the same runs."""
+
+    board: str
+    contender: Contender
+    effort: Effort
+    seed: int
+    import_paths: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        heats = self._tuning_heats + self.effort.replicates * self.effort.heats
+        runs = HEAT * heats * len(self.contender.agents)
+        if self.contender.method == SEARCHED:
+            runs += HEAT * self._control._tuning_heats + defaults_of(METHODS[SEARCHED])["runs"]
+        vars(self).update(runs=runs, steps=runs * STEPS, shape=self.board.removeprefix("sparse-"))
+
+    def __call__(self) -> xr.Dataset:
+        """For each agent, its trials with the best first, and that one's held-out rewards."""
+        sets = functools.cache(self._set)
+        with calling_users_code(f"{self.contender.label} on {self.board}"):
+            results = [self._result(agent, sets) for agent in self.contender.agents]
+        names = {"domain": self.board, "options": self.contender.label}
+        dataset = xr.concat(results, "agent", data_vars="all").assign_attrs(
+            names, parameter=self.contender.parameter
+        )
+        return dataset.assign_coords(agent=[*self.contender.agents], metric=[*METRICS])
+
+    def _result(self, agent: str, sets: Callable[..., OptionSet | None]) -> xr.Dataset:
+        trials, totals = self._tuned(agent, sets)
+        best, replicates, heats = trials[0], self.effort.replicates, self.effort.heats
+        track = self._track(_SCORING, board_named(self.board).held_out)
+        own = [sets(best.value, number % self._set_count) for number in range(replicates)]
+        learner = self._agent(agent, best)
+        curves = [track.heat(n, learner, own[n // heats]) for n in range(replicates * heats)]
+        runs = np.arange(replicates * heats * HEAT).reshape(replicates, -1)
+        curve = np.concatenate(curves)[runs]
+        rewards = curve[..., 0], curve[..., -1] - curve[..., -2], curve[..., -1]
+        arguments = defaults_of(self._method) | self._arguments(best.value)
+        return xr.Dataset(
+            {
+                name: ("trial", np.array(row, float))
+                for name, *row in zip(Trial._fields, *trials, strict=True)
+            }
+            | {
+                "training_reward": ("trial", [np.mean(totals[trial]) for trial in trials]),
+                "training_runs": ("trial", [len(totals[trial]) for trial in trials]),
+                "reward": (("metric", "replicate", "run"), np.array(rewards, np.float32)),
+                "goal": (("replicate", "run"), track.tasks(runs)),
+                "size": np.mean([count_options(each) if each else 0 for each in own]),
+                "discovery_steps": traits_of(self._method).steps(
+                    arguments, board_named(self.board).training
+                ),
+            }
+        )
+
+    def _tuned(self, agent: str, sets: Callable[..., Any]) -> tuple[list[Trial], dict[Trial, Any]]:
+        """The trials, best first, and the total reward of each one's runs."""
+        board, values = board_named(self.board), self.contender.values
+        alphas = np.linspace(*board.alphas, self.effort.settings // len(values)).round(2).tolist()
+        trials = [*itertools.starmap(Trial, itertools.product(values, alphas, board.epsilons))]
+        track = self._track(_TUNING, board.training)
+        totals: dict[Trial, list[float]] = {trial: [] for trial in trials}
+
+        def score(trial: Trial, heat: int) -> float:
+            options = sets(trial.value, heat % min(self._set_count, _TUNING_SETS))
+            rewards = track.heat(heat, self._agent(agent, trial), options)[:, -1]
+            totals[trial].extend(rewards)
+            return rewards.sum()
+
+        return race(trials, score, self._tuning_heats), totals
+
+    def _set(self, value: Any, number: int) -> OptionSet | None:
+        if self.contender.method == NONE:
+            return None
+        key, world = self._key(_DISCOVERY, number), board_named(self.board).training
+        if self.contender.parameter == "r":
+            return regular(self._traced(key, value), world)
+        arguments = self._arguments(value)
+        if self.contender.reads_goals and "family" in inspect.signature(self._method).parameters:
+            arguments["family"] = _phase_one(self.board, self.seed, number)
+        if self.contender.method == SEARCHED:  # it starts from the control, and so at its rates
+            best = self._control._tuned(PLAIN, functools.cache(self._control._set))[0][0]
+            arguments["agent"] = self._agent(INTRA, best)
+        return regular(self._method(key, world, **arguments), world)
+
+    def _arguments(self, value: Any) -> dict[str, Any]:
+        """The contender's arguments."""
+        given = {self.contender.parameter: value, self.contender.switch: True}
+        return {name: given[name] for name in given if name} | FIXED.get(self.contender.method, {})
+
+    def _agent(self, name: str, trial: Trial) -> Any:
+        own = self._arguments(trial.value) if self.contender.method == NONE else {}
+        return AGENTS[name](alpha=trial.alpha, epsilon=trial.epsilon, **own)
+
+    @property
+    def _method(self) -> Callable[..., OptionSet]:
+        return METHODS.find(self.contender.method)
+
+    @functools.cached_property
+    def _traced(self) -> Callable[..., OptionSet]:
+        """A small-world method, compiled once for all keys and exponents."""
+        world = board_named(self.board).training
+        return jax.jit(lambda key, r: self._method(key, world, **self._arguments(r)))
+
+    @property
+    def _set_count(self) -> int:
+        """One search takes longer than a dozen other entries, so `searched` gets a single set."""
+        is_fixed = traits_of(self._method).one_set_per == "sweep"
+        return 1 if is_fixed or self.contender.method == SEARCHED else self.effort.replicates
+
+    @property
+    def _tuning_heats(self) -> int:
+        """All gains are over the two baselines, so a poor choice for those would flatter all."""
+        is_baseline = self.contender.method in (NONE, CONTROL) and PLAIN in self.contender.agents
+        return self.effort.tuning * (_BASELINE_CARE if is_baseline else 1)
+
+    @property
+    def _control(self) -> "Entry":
+        return dataclasses.replace(self, contender=Contender(CONTROL, agents=(PLAIN,)))
+
+    def _track(self, purpose: int, world: Any) -> Track:
+        return Track(key=self._key(purpose), world=world, steps=STEPS, points=POINTS)
+
+    def _key(self, purpose: int, number: int = 0) -> jax.Array:
+        return _key(self.seed, purpose, number)
+
+
+def _key(seed: int, purpose: int, number: int) -> jax.Array:
+    return functools.reduce(jax.random.fold_in, (purpose, number), jax.random.key(np.uint32(seed)))
+
+
+@functools.lru_cache(maxsize=Effort().replicates)
+def _phase_one(board: str, seed: int, number: int) -> Any:
+    """The estimated tasks that `pac`, `pruned` and `policy_blocks` would each find for this set."""
+    return explore(_key(seed, _DISCOVERY, number), board_named(board).training)

@@ -1,0 +1,121 @@
+"""Planning with options in four rooms (Sutton, Precup and Singh 1999, §3.1, Figures 4 and 5)."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import xarray as xr
+
+from jaxopts.results.summary import Row
+from jaxopts.core.options import OptionSet
+from jaxopts.discovery.doors import doors
+from jaxopts.domains.domain import Domain
+from jaxopts.domains.grids import four_rooms
+from jaxopts.planning.option_model import backup, option_model
+from jaxopts.studies.figures import value_sweeps
+from jaxopts.studies.study import Datasets, Findings, Table
+
+Cell = tuple[int, int]
+
+_CASES = (((7, 9), "primitives"), ((7, 9), "doors"), ((9, 9), "primitives"), ((9, 9), "both"))
+_SWEEPS = 300
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Case:
+    """One goal and set of choices, with the `values` [sweeps + 1, S] from sweep 0 on."""
+
+    goal: Cell
+    choices: str
+    values: np.ndarray
+
+    @property
+    def reached(self) -> list[int]:
+        """The states with V > 0 after each sweep, until that is all of them."""
+        counts = (self.values[1:] > 0).sum(axis=1).tolist()
+        return counts[: counts.index(max(counts)) + 1]
+
+    @property
+    def corner_value(self) -> float:
+        """V*(1, 1)."""
+        return float(self.values[-1, 0])
+
+
+def measure() -> dict[str, Any]:
+    """Runs value iteration in the four cases."""
+    with jax.enable_x64(True):
+        world = four_rooms(success=2 / 3, step_reward=0)
+        both = doors(jax.random.key(0), world, prune=False)
+        alone = dataclasses.replace(both, _primitives=~both.primitives)
+        sets = {"primitives": None, "doors": alone, "both": both}
+        cases = [
+            Case(goal=goal, choices=choices, values=_iterate(world, sets[choices], goal))
+            for goal, choices in _CASES
+        ]
+    return {"world": world, "cases": cases}
+
+
+def findings(datasets: Datasets, world: Domain, cases: Sequence[Case]) -> Findings:
+    """Their table, their values and their pictures."""
+    values = {"{}, goal ({}, {})".format(case.choices, *case.goal): case.values for case in cases}
+    return Findings(
+        tables=[_table(cases)],
+        csv={"table": [row for case in cases for row in _rows(case)]},
+        figures={"sweeps": lambda: value_sweeps(world, values)},
+        netcdf={"values": _dataset(world, cases)},
+    )
+
+
+def _table(cases: Sequence[Case]) -> Table:
+    rows = [
+        [
+            "({}, {})".format(*case.goal),
+            case.choices,
+            ", ".join(map(str, case.reached[:4])) + ", …" * (len(case.reached) > 4),
+            str(len(case.reached)),
+            f"{case.corner_value:.6f}",
+        ]
+        for case in cases
+    ]
+    header = ["goal", "choices", "states with V > 0, by sweep", "sweeps for all", "V*(1,1)"]
+    title = "Value iteration in four rooms, with and without options to the doors"
+    return Table(title, header, rows, text_columns=3)
+
+
+def _iterate(world: Domain, options: OptionSet | None, goal: Cell) -> np.ndarray:
+    """The goal ends no option, so the model has no goal, and V(goal) is held at 1."""
+    model, target = option_model(world.dynamics, options), world.state_at(*goal)
+
+    def sweep(values: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
+        return backup(model, values).max(axis=1).at[target].set(1), values
+
+    first = jax.nn.one_hot(target, world.num_states)
+    return np.asarray(jax.lax.scan(sweep, first, length=_SWEEPS + 1)[1])
+
+
+def _rows(case: Case) -> list[Row]:
+    metrics = {"sweeps_to_reach_all": len(case.reached), "corner_value": case.corner_value}
+    metrics |= {f"states_after_sweep_{n}": count for n, count in enumerate(case.reached, 1)}
+    setting = {"domain": "four-rooms", "agent": "value-iteration", "options": case.choices}
+    return [
+        setting
+        | {"goal": "{},{}".format(*case.goal), "metric": metric, "runs": 1}
+        | dict.fromkeys(("mean", "low", "high"), value)
+        | {"published": None}
+        for metric, value in metrics.items()
+    ]
+
+
+def _dataset(world: Domain, cases: Sequence[Case]) -> xr.Dataset:
+    rows, columns = np.asarray(world.cells).T
+    coordinates = {
+        "goal": ("case", ["{},{}".format(*case.goal) for case in cases]),
+        "options": ("case", [case.choices for case in cases]),
+        "sweep": np.arange(_SWEEPS + 1),
+        "row": ("state", rows),
+        "col": ("state", columns),
+    }
+    values = (("case", "sweep", "state"), np.stack([case.values for case in cases]))
+    return xr.Dataset({"value": values}, coordinates, {"format_version": 1})

@@ -1,0 +1,83 @@
+"""The cover time of covering eigenoptions (Machado, Barreto, Precup and Bowling 2023)."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxopts.agents.covering_eigenoptions import CoveringEigenoptions
+from jaxopts.agents.exploring_q import ExploringQ
+from jaxopts.engine.learn import learn
+from jaxopts.core.mdp import MDP
+from jaxopts.domains.grids import four_rooms
+from jaxopts.records.cover import Cover
+from jaxopts.studies.skills.waits_figure import shares_finished
+from jaxopts.studies.skills.results import Case, rows_of, table_of
+from jaxopts.studies.skills.waits import Waits, longer_by, waited
+from jaxopts.studies.study import Claim, Findings, verdict_of
+
+COVERING, WALK, FREE_WALK = "covering eigenoptions", "random walk", "random walk, never reset"
+
+_CASES = {
+    COVERING: Case("four-rooms", "covering-eigenoptions", "none", "cover_time", (2555, 87), 2301),
+    WALK: Case("four-rooms", "random-walk", "none", "cover_time", (28_277, 379), 27_032),
+    FREE_WALK: Case("four-rooms", "random-walk-never-reset", "none", "cover_time", (2618, 26)),
+}
+_START, _EPISODE = (1, 11), 100
+_COVERING_EPISODES, _WALK_EPISODES, _FREE_STEPS = (32, 128), (500, 5000), 30_000
+_SOURCE = "Machado et al. 2023"
+
+
+def measure(quick: bool, seed: int) -> dict[str, Waits]:
+    """The steps until each agent has seen all of four rooms."""
+    world = four_rooms(success=1, step_reward=0)
+    start = np.eye(world.num_states)[world.state_at(*_START)]
+    mdp = dataclasses.replace(world.dynamics, start=start)
+    runs, walks = (32, 128) if quick else (512, 2000)
+    keys = jax.random.split(jax.random.key(seed), (3, walks))
+    covering, walk = CoveringEigenoptions(epsilon=1, count=128), ExploringQ(epsilon=1)
+
+    def waits(label: str, agent: Any, keys: jax.Array, length: int, budgets: Any) -> Waits:
+        times = waited(lambda k, n: _cover_times(k, n, mdp, agent, length), keys, budgets)
+        return Waits(_CASES[label], times, length * budgets[-1])
+
+    return {
+        COVERING: waits(COVERING, covering, keys[0, :runs], _EPISODE, _COVERING_EPISODES),
+        WALK: waits(WALK, walk, keys[1], _EPISODE, _WALK_EPISODES),
+        FREE_WALK: waits(FREE_WALK, walk, keys[2], _FREE_STEPS, [1]),
+    }
+
+
+def findings(measured: Mapping[str, Waits]) -> Findings:
+    """Whether the options shorten the cover time, and what the resets have to do with that."""
+    results = {label: waits.result for label, waits in measured.items()}
+    covering, walk = results[COVERING], results[WALK]
+    claim = Claim(
+        _SOURCE,
+        "In episodes of 100 steps, covering eigenoptions see every state sooner than a random walk",
+        verdict_of(longer_by(measured[WALK], measured[COVERING])),
+        f"{covering.text} steps against {walk.text}, which is "
+        f"{walk.value.mean / covering.value.mean:.1f} times as many; "
+        f"a walk that is never reset needs {results[FREE_WALK].text}",
+    )
+    curves = {label: (waits.times, waits.limit) for label, waits in measured.items()}
+    title = "Seeing every state of four rooms"
+    return Findings(
+        tables=[table_of(_SOURCE, "Steps to see every state of four rooms", results)],
+        claims=[claim],
+        csv={"table": rows_of(_SOURCE, results)},
+        figures={"cover-time": lambda: shares_finished(curves, title, "Steps")},
+    )
+
+
+@jax.jit
+def _cover_times(keys: jax.Array, budgets: Any, mdp: MDP, agent: Any, length: Any) -> jax.Array:
+    """Each run's, within its budget of episodes of one length."""
+
+    def one(key: jax.Array, episodes: jax.Array) -> jax.Array:
+        limits: Any = {"steps": 2**30, "episodes": episodes, "episode_limit": length}
+        return learn(key, mdp, agent, **limits, points=1, record=[Cover()]).records["cover_time"]
+
+    return jax.vmap(one)(keys, budgets)

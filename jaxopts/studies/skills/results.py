@@ -1,0 +1,73 @@
+"""A mean of the skills study beside what others have measured, as all its sections report it."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from jaxopts.results.statistics import Estimate
+from jaxopts.results.summary import Row, interval
+from jaxopts.plots.style import number
+from jaxopts.studies.study import Table, plus_minus
+
+_ERRORS = 1.96
+"""The standard errors in half of a reference's 95% interval."""
+
+
+class Case(NamedTuple):
+    """What was measured, and what others have found.
+
+    Attributes:
+        reference: the mean of an independent implementation, and its standard error; or None.
+        published: the paper's mean, or None.
+    """
+
+    domain: str
+    agent: str
+    options: str
+    metric: str
+    reference: tuple[float, float] | None = None
+    published: float | None = None
+
+
+class Result(NamedTuple):
+    """A case's mean, which is only a lower bound if some of its runs were `unfinished`."""
+
+    case: Case
+    value: Estimate
+    runs: int
+    unfinished: int = 0
+
+    @property
+    def text(self) -> str:
+        """The mean, for a reader."""
+        if self.unfinished == self.runs:
+            return f"> {float(self.value.mean):,.0f}"
+        return "≥ " * bool(self.unfinished) + plus_minus(self.value)
+
+
+def table_of(source: str, title: str, results: Mapping[str, Result]) -> Table:
+    """A row for each labelled result. All intervals are of 95%."""
+    rows = [
+        [label, each.text, _reference(each.case), number(each.case.published), f"{each.runs:,}"]
+        for label, each in results.items()
+    ]
+    return Table(f"{title} ({source})", ["case", "jaxopts", "reference", "published", "runs"], rows)
+
+
+def rows_of(source: str, results: Mapping[str, Result]) -> list[Row]:
+    """The same, for `table.csv`."""
+    return [
+        {"source": source, "domain": case.domain, "agent": case.agent, "options": case.options}
+        | {"metric": case.metric, "runs": runs, "unfinished": unfinished}
+        | interval(value)
+        | dict(zip(("reference", "reference_error"), case.reference or (None, None), strict=True))
+        | {"published": case.published}
+        for case, value, runs, unfinished in results.values()
+    ]
+
+
+def _reference(case: Case) -> str:
+    if case.reference is None:
+        return ""
+    mean, error = case.reference
+    digits = 0 if mean >= 100 else 2
+    return f"{mean:,.{digits}f} ± {_ERRORS * error:,.{digits}f}"

@@ -1,0 +1,120 @@
+"""Planning with the options of reward-respecting subtasks (Sutton et al. 2023)."""
+
+import functools
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxopts.results.statistics import estimate
+from jaxopts.core.mdp import MDP
+from jaxopts.core.options import OptionSet
+from jaxopts.discovery.doors import floor_plan
+from jaxopts.discovery.reward_respecting import reward_respecting
+from jaxopts.discovery.subgoals import subgoals
+from jaxopts.discovery.task_model import TaskModel
+from jaxopts.planning.asynchronous import solve_asynchronously
+from jaxopts.plots.comparison import Series, compare
+from jaxopts.studies.skills.maps import FOUR_ROOMS, TWO_ROOMS, drawn
+from jaxopts.studies.skills.results import Case, rows_of, table_of
+from jaxopts.studies.skills.waits import Waits
+from jaxopts.studies.study import Claim, Findings, plus_minus, verdict_of
+
+_OPTIONS = {
+    "primitives": "none",
+    "shortest-path": "subgoals",
+    "reward-respecting": "reward-respecting",
+    "bonus 100": "reward-respecting-100",
+}
+_REFERENCES = {
+    "two rooms": ((4598, 34), (4671, 39), (1421, 20), (2138, 24)),
+    "four rooms": ((19_073, 35), (9696, 58), (859, 28), (10_969, 59)),
+}
+"""For each of `_OPTIONS`, over 1,000 runs."""
+
+_SOURCE = "Sutton et al. 2023"
+_WORLDS = {"two rooms": (TWO_ROOMS, 1, 14_000), "four rooms": (FOUR_ROOMS, 2 / 3, 26_000)}
+"""The map, the chance that a move succeeds, and ample look-aheads."""
+
+_SHARE, _POINTS = 0.95, 100
+
+
+class Planning(NamedTuple):
+    """An ensemble's progress toward V* at the start.
+
+    Attributes:
+        work: the look-aheads until 95% of it.
+        look_aheads: [points] the mean look-aheads at some points.
+        shares: [runs, points] the share of it there.
+    """
+
+    work: Waits
+    look_aheads: np.ndarray
+    shares: np.ndarray
+
+
+Measured = Mapping[str, Mapping[str, Planning]]
+
+
+def measure(quick: bool, seed: int) -> Measured:
+    """Plans in each world with each of `_OPTIONS`."""
+    key = jax.random.key(seed)
+    keys, measured = jax.random.split(key, 50 if quick else 400), dict[str, dict[str, Planning]]()
+    for name, (text, success, budget) in _WORLDS.items():
+        task = drawn(text, success).task(discount=0.99)
+        optimum = float(TaskModel.of(task).optimal_q(1e-6)[np.argmax(task.start)].max())
+        paths = subgoals(key, task, np.unique(floor_plan("the study", task)[1][:, 1]))
+        sets = None, paths, reward_respecting(key, task, 1), reward_respecting(key, task, 100)
+        domain, measured[name] = f"{name.replace(' ', '-')}-with-field", {}
+        for label, options, reference in zip(_OPTIONS, sets, _REFERENCES[name], strict=True):
+            case = Case(domain, "asynchronous-planning", _OPTIONS[label], "look_aheads", reference)
+            measured[name][label] = _planning(case, keys, task, options, budget, optimum)
+    return measured
+
+
+def _planning(
+    case: Case, keys: jax.Array, task: MDP, options: OptionSet | None, budget: int, optimum: float
+) -> Planning:
+    """One ensemble, with a run for each key."""
+    updates = budget // (task.num_actions + (options.width if options else 0))
+    plan = functools.partial(solve_asynchronously, mdp=task, options=options, updates=updates)
+    _, values, work = map(np.asarray, jax.vmap(plan)(keys))
+    near, points = values >= _SHARE * optimum, np.geomspace(10, updates, _POINTS).astype(int) - 1
+    first = np.where(near.any(axis=1), work[np.arange(len(work)), near.argmax(axis=1)], np.nan)
+    waits = Waits(case, first, int(work[:, -1].min()))
+    return Planning(waits, work[:, points].mean(axis=0), values[:, points] / optimum)
+
+
+def findings(measured: Measured) -> Findings:
+    """The look-aheads beside the reference, their verdicts and their curves."""
+    results = {
+        f"{world}, {label}": runs.work.result
+        for world, each in measured.items()
+        for label, runs in each.items()
+    }
+    return Findings(
+        tables=[table_of(_SOURCE, "Look-aheads until the start has 95% of its value", results)],
+        claims=[_faster(world, each) for world, each in measured.items()],
+        csv={"table": rows_of(_SOURCE, results)},
+        figures={"subtasks": functools.partial(_curves, measured)},
+    )
+
+
+def _faster(world: str, runs: Mapping[str, Planning]) -> Claim:
+    ours, rivals = runs["reward-respecting"].work.capped, ("primitives", "shortest-path")
+    saved = {name: estimate((runs[name].work.capped - ours)[None]) for name in rivals}
+    evidence = "; ".join(f"{plus_minus(gap)} fewer than {name}" for name, gap in saved.items())
+    claim = f"Reward-respecting options plan with the fewest look-aheads in {world}"
+    return Claim(_SOURCE, claim, verdict_of(*saved.values()), evidence)
+
+
+def _curves(measured: Measured) -> object:
+    panels = {
+        world.capitalize(): [
+            Series(name, [*runs.look_aheads], [estimate(each[None]) for each in runs.shares.T])
+            for name, runs in ensembles.items()
+        ]
+        for world, ensembles in measured.items()
+    }
+    return compare(panels, "Look-aheads", "Share of V* at the start", log="x")

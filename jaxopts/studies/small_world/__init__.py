@@ -1,0 +1,154 @@
+"""Table 1 and Figure 4 of *Learning in a Small World* (Chaganty, Gaur and Ravindran 2012)."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from scipy import special
+
+from jaxopts.results.summary import Row, Summary
+from jaxopts.discovery.betweenness import bottlenecks
+from jaxopts.sweeps.spec.names import DOMAINS
+from jaxopts.plots.means import curves
+from jaxopts.studies.study import Claim, Datasets, Findings, Specs, Table, beats, exact_verdict
+
+EXPONENTS = {"open-grid": 4.0, "four-rooms": 2.0, "taxi": 0.75}
+
+BOTH = "betweenness+small-world"
+
+PUBLISHED = {
+    "open-grid": {"none": -31820, "random": -31230, "betweenness": -18280, "small-world": -14240},
+    "four-rooms": {
+        "none": -1270,
+        "random": -10760,
+        "betweenness": -8940,
+        "small-world": 8540,
+        BOTH: 20500,  # read off Figure 4
+    },
+    "taxi": {"none": -16900, "random": -18830, "betweenness": 80480, "small-world": 660},
+}
+
+PROTOCOL: dict[str, Any] = {
+    "steps": 40_000,
+    "discount": 0.9,
+    "agent": {"name": "macro-q", "alpha": 0.1, "epsilon": 0.01},
+}
+
+_OPTIONS = 200
+_RUNS_PER_CELL = 400
+_REPRODUCED = "The published returns are reproduced"
+REMARK = """This is the algorithm as the paper states it, but with no target one hop away. The
+authors' code differs from it in ways that explain much of the gap.
+See docs/studies/small-world.md."""
+
+
+class Ranking(NamedTuple):
+    """The paper's finding that, in a domain, one scheme earns more than each of some others."""
+
+    source: str
+    domain: str
+    winner: str
+    losers: tuple[str, ...]
+
+
+RANKINGS = (
+    Ranking("§5.1", "open-grid", "small-world", ("none", "random", "betweenness")),
+    Ranking("§5.1", "four-rooms", "small-world", ("none", "random", "betweenness")),
+    Ranking("§5.1", "taxi", "betweenness", ("small-world",)),
+    Ranking("Table 1", "taxi", "small-world", ("none", "random")),
+    Ranking("Table 1", "four-rooms", "none", ("random", "betweenness")),
+    Ranking("Figure 4", "four-rooms", BOTH, ("none", "random", "betweenness", "small-world")),
+)
+
+
+def specs(
+    tasks: int | None = None, agents: int | None = None, quick: bool = False, seed: int = 0
+) -> Specs:
+    """Runs every goal, with at least 400 runs in each cell; a quick run has 10 goals × 4 agents.
+
+    With `tasks` that many goals are drawn, and as in the paper a task's agents share one set.
+    """
+    if quick:
+        tasks, agents = tasks or 10, agents or 4
+    return {name: table_1_spec(name, tasks, agents) | {"seed": seed} for name in EXPONENTS}
+
+
+def findings(datasets: Datasets) -> Findings:
+    """Table 1, the learning curves, and the paper's rankings."""
+    summaries = {name: Summary(dataset) for name, dataset in datasets.items()}
+    rows = [
+        row | {"published": PUBLISHED[row["domain"]].get(row["options"])}
+        for summary in summaries.values()
+        for row in summary.rows
+    ]
+    claims = [_judge(ranking, summaries[ranking.domain]) for ranking in RANKINGS]
+    stems = {
+        name: f"figure-4-{name}" if name == "four-rooms" else f"curves-{name}" for name in datasets
+    }
+    return Findings(
+        tables=[_table(rows)],
+        claims=[judge_values("Table 1", rows), *claims],
+        remark=REMARK,
+        csv={"table": rows},
+        figures={stems[name]: partial(curves, each) for name, each in summaries.items()},
+        netcdf=datasets,
+    )
+
+
+def table_1_spec(name: str, tasks: int | None, agents: int | None) -> dict[str, Any]:
+    """The sweep of one domain's column."""
+    world = DOMAINS[name]()
+    left = _OPTIONS - len(bottlenecks("betweenness", world.dynamics))
+    # An interval within tasks needs at least two runs of each.
+    seeds = agents or max(2, math.ceil(_RUNS_PER_CELL / (tasks or len(world.goals))))
+    small_world = {"name": "small-world", "r": EXPONENTS[name], "count": _OPTIONS}
+    return PROTOCOL | {
+        "tasks": tasks or "all",
+        "seeds": seeds,
+        "agents_per_set": seeds if tasks else 1,
+        "domain": {"name": name},
+        "options": [
+            {"name": "none"},
+            {"name": "random", "count": _OPTIONS},
+            {"name": "neighbour", "count": _OPTIONS},
+            {"name": "betweenness"},
+            small_world,
+            {"parts": [{"name": "betweenness"}, small_world | {"count": left}]},
+        ],
+    }
+
+
+def judge_values(source: str, rows: Sequence[Row]) -> Claim:
+    """Whether no more published values lie outside their rows' intervals than chance explains."""
+    printed = [row for row in rows if row["published"] is not None]
+    outside = sum(not row["low"] <= row["published"] <= row["high"] for row in printed)
+    verdict = exact_verdict(special.bdtrc(outside - 1, len(printed), 0.05) >= 0.025)
+    if any(math.isnan(row["low"]) for row in printed):
+        return Claim(source, _REPRODUCED, "undecided", "too few runs for intervals")
+    evidence = f"{outside} of {len(printed)} lie outside the measured 95% intervals"
+    return Claim(source, _REPRODUCED, verdict, evidence)
+
+
+def thousands(row: Row) -> list[str]:
+    """A row's mean, interval and published value, in thousands."""
+    mean, low, high, published = (
+        "" if row[name] is None else f"{row[name] / 1000:.2f}"
+        for name in ("mean", "low", "high", "published")
+    )
+    return [mean, f"[{low}, {high}]", published]
+
+
+def _table(rows: Sequence[Row]) -> Table:
+    return Table(
+        "Table 1: total reward in 40,000 steps, in thousands",
+        ["domain", "options", "runs", "measured", "95% interval", "published"],
+        [[row["domain"], row["options"], f"{row['runs']:,}", *thousands(row)] for row in rows],
+        text_columns=2,
+    )
+
+
+def _judge(ranking: Ranking, summary: Summary) -> Claim:
+    source, domain, winner, losers = ranking
+    gaps = {n: summary.difference(summary.find(winner), summary.find(n)) for n in losers}
+    return beats(source, f"On {domain}, {winner} beats {', '.join(losers)}", gaps)

@@ -1,0 +1,1 @@
+"""Opens what a spec names, and cuts its missing runs into shards."""

@@ -1,0 +1,312 @@
+"""What a result folder holds the results of: a spec's configurations, and the facts about them."""
+
+import collections
+import dataclasses
+import functools
+import hashlib
+import itertools
+import json
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from jaxopts.core.files import check_version
+from jaxopts.discovery.traits import Unit, traits_of
+from jaxopts.sweeps.spec.calls import Call
+from jaxopts.sweeps.spec.reading import Spec, Transfer, Union, listed, parse
+
+FORMAT_VERSION = 2
+MAX_CONFIGS, MAX_RUNS = 100_000, 10**8
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config:
+    """One value for each parameter.
+
+    `method` is the label of a [[method]], or else empty. With `own_discount` the discount is that
+    of a user's domain, and so counts as a part of its code.
+    """
+
+    domain: Call
+    discount: float
+    episode_limit: int | None
+    agent: Call
+    options: Union
+    method: str
+    own_discount: bool
+    transfer: Transfer | None
+
+    @functools.cached_property
+    def identity(self) -> tuple[Any, ...]:
+        """All that a spec says of this configuration's results, so neither labels nor paths."""
+        calls = (self.domain, self.agent, *self.options.parts)
+        discount = None if self.own_discount else self.discount
+        return discount, self.episode_limit, self.transfer, *(call.identity for call in calls)
+
+    @functools.cached_property
+    def parameters(self) -> dict[str, Any]:
+        """The parameters by qualified name, such as `agent.alpha`, as numbers or text."""
+        named = {"discount": self.discount, "episode_limit": self.episode_limit}
+        changes = msgspec.structs.asdict(self.transfer) if self.transfer else {}
+        named |= {f"transfer.{key}": value for key, value in changes.items()}
+        uses = collections.Counter(key for part in self.options.parts for key in part.arguments)
+        for prefix, call in (("domain", self.domain), ("agent", self.agent)):
+            named |= {f"{prefix}.{key}": value for key, value in call.arguments.items()}
+        for number, part in enumerate(self.options.parts, 1):
+            for key, value in part.arguments.items():
+                named[f"options.{number}.{key}" if uses[key] > 1 else f"options.{key}"] = value
+        given = {key: value for key, value in named.items() if value is not None}
+        return {k: v if isinstance(v, int | float) else str(v) for k, v in given.items()}
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """Those of its domain, agent, options and method."""
+        return self.domain.label, self.agent.label, self.options.label, self.method
+
+    @property
+    def own_calls(self) -> list[Call]:
+        """Those of its agent and methods that are the user's."""
+        return [call for call in (self.agent, *self.options.parts) if call.is_own]
+
+    def key_of(self, part: Call) -> str:
+        """Text that stands for a part of its options on its domain."""
+        return self.domain.identity + part.identity
+
+    def describe(self, names: Sequence[str]) -> str:
+        """The labels, and the values of the named parameters."""
+        values = [f"{name} = {self.parameters[name]}" for name in names]
+        return ", ".join([*filter(None, self.labels), *values])
+
+
+class World(NamedTuple):
+    """A domain's number of tasks, and its own discount."""
+
+    tasks: int
+    discount: float | None
+
+
+class Drawing(NamedTuple):
+    """What a discovery method draws one set for, the steps that a set costs, and its revision."""
+
+    one_set_per: Unit
+    steps: int
+    revision: int = 0
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Experiment:
+    """A spec, with the facts that let its results stand alone.
+
+    Attributes:
+        spec: the spec, in which each file has its `sha256`.
+        worlds: the facts of each domain, by its identity.
+        drawings: those of discovery methods that a spec doesn't tell, by `Config.key_of`.
+        fingerprints: checksums of the user's own code and of what it gives, by what they cover.
+        map_text: the content of the map files, if there are any.
+    """
+
+    spec: Spec
+    worlds: dict[str, World]
+    drawings: dict[str, Drawing] = dataclasses.field(default_factory=dict)
+    fingerprints: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
+    map_text: str | None = None
+
+    @classmethod
+    def from_json(cls, text: str, path: Path) -> "Experiment":
+        """Reads what `to_json` wrote into the file at `path`, in any release."""
+        record = json.loads(text)
+        check_version(path, record["format_version"], FORMAT_VERSION)
+        spec = parse(record["spec"])
+        if record["format_version"] == 1:
+            worlds = {each.identity: [record["tasks"], None] for each in spec.domain[0].expanded()}
+            record |= {"worlds": worlds, "drawings": {}, "fingerprints": {}}
+        return cls(
+            spec=spec,
+            worlds={key: World(*facts) for key, facts in record["worlds"].items()},
+            drawings={key: Drawing(*facts) for key, facts in record["drawings"].items()},
+            fingerprints=record["fingerprints"],
+            map_text=record["map"],
+        )
+
+    @functools.cached_property
+    def to_json(self) -> str:
+        """The stored form. Like the device, the back end is noted in each shard's versions."""
+        spec = {key: value for key, value in self.spec.table.items() if key != "backend"}
+        facts = {name: getattr(self, name) for name in ("worlds", "drawings", "fingerprints")}
+        record = {"format_version": FORMAT_VERSION, "spec": spec, "map": self.map_text}
+        return json.dumps(record | facts)
+
+    @functools.cached_property
+    def configs(self) -> list[Config]:
+        """The product of the spec's lists. Shards number them in this order, so it must stay."""
+        spec, pairs = self.spec, list(_pairs(self.spec))
+        configs = [
+            Config(**problem, own_discount=own, transfer=transfer, **pair)
+            for domain in _expanded(spec.domain)
+            for own in [domain.is_own and spec.discount is None]
+            for discount in listed(spec.discount, self.worlds[domain.identity].discount)
+            for limit in listed(spec.episode_limit)
+            for problem in [{"domain": domain, "discount": discount, "episode_limit": limit}]
+            for transfer in _transfers(spec)
+            for pair in pairs
+        ]
+        _refuse_repeats(configs)
+        return configs
+
+    @functools.cached_property
+    def numbers(self) -> dict[tuple[Any, ...], int]:
+        """Each configuration's place in `configs`, by its identity."""
+        return {config.identity: number for number, config in enumerate(self.configs)}
+
+    @functools.cached_property
+    def task_counts(self) -> np.ndarray:
+        """[configs] the number of tasks, which differs only between domains that run them all."""
+        if self.spec.tasks == "all":
+            return np.array([self.worlds[config.domain.identity].tasks for config in self.configs])
+        return np.full(len(self.configs), _count(self.spec.tasks))
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """The numbers of configurations, of the most tasks, and of seeds."""
+        return len(self.configs), int(self.task_counts.max()), self.spec.seeds
+
+    def drawing(self, config: Config, part: Call) -> Drawing:
+        """The facts of one part of a configuration's options."""
+        if (key := config.key_of(part)) in self.drawings:
+            return self.drawings[key]
+        if part.sha256:
+            return Drawing("sweep", 0)
+        if part.is_own:
+            return self.drawings.get(part.identity, Drawing("run", 0))
+        traits = traits_of(part.function)
+        return Drawing(traits.one_set_per, traits.steps(part.arguments))
+
+    @functools.cached_property
+    def recorders(self) -> dict[str, str]:
+        """By each recorder's identity, text that also covers its code, if that is the user's."""
+        return {
+            call.identity: json.dumps([call.identity, self.fingerprints.get(key)])
+            for call in self.spec.record
+            for key in [call.code_key if call.is_own else call.identity]
+        }
+
+    def program_key(self, config: Config, identity: str) -> str:
+        """The key of what a call computes in a configuration. An edited recorder gets a new one."""
+        text = repr((config.identity, self.recorders.get(identity, identity)))
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    def fingerprinted(self, config: Config) -> list[str]:
+        """The keys under which there may be fingerprints of a configuration's scores."""
+        code = [call.code_key for call in config.own_calls]
+        programs = [self.program_key(config, call.identity) for call in config.own_calls]
+        return [*code, *programs, config.domain.identity, *map(config.key_of, config.options.parts)]
+
+    def changes_since(self, other: "Experiment", config: Config) -> list[str]:
+        """The parts of a configuration's code and results that were otherwise in `other`."""
+        records = [self.program_key(config, c.identity) for c in self.spec.record if c.is_own]
+        revised = [
+            f"the method {part.label}"
+            for part in config.options.parts
+            if config.identity in other.numbers
+            and self.drawing(config, part).revision != other.drawing(config, part).revision
+        ]
+        return revised + [
+            part
+            for key in (*self.fingerprinted(config), *records)
+            for part, checksum in other.fingerprints.get(key, {}).items()
+            if self.fingerprints.get(key, {}).get(part, checksum) != checksum
+        ]
+
+    def merged(self, others: Sequence["Experiment"]) -> "Experiment":
+        """This one with the most tasks and seeds of any, and the latest recorders and facts."""
+        specs = [experiment.spec for experiment in (self, *others)]
+        tasks = max((spec.tasks for spec in specs), key=_count)
+        record = {call.label: call for other in others for call in other.spec.record}
+        seeds = max(spec.seeds for spec in specs)
+        spec = msgspec.structs.replace(
+            self.spec, tasks=tasks, seeds=seeds, record=(*record.values(),)
+        )
+        latest: Any = {
+            name: {key: value for other in others for key, value in getattr(other, name).items()}
+            for name in ("worlds", "drawings", "fingerprints")
+        }
+        return dataclasses.replace(self, spec=spec, **latest)
+
+    def lacks(self, other: "Experiment") -> str | None:
+        """A setting or configuration that only `other` has, or None. Counts of runs may differ."""
+        for key in ("steps", "points", "seed", "agents_per_set", "episodes"):
+            if getattr(self.spec, key) != getattr(other.spec, key):
+                return (
+                    f"{key} = {value}"
+                    if (value := getattr(other.spec, key)) is not None
+                    else f"no {key}"
+                )
+        if not _extends(*sorted((self.spec.tasks, other.spec.tasks), key=_count)):
+            return f"tasks = {json.dumps(other.spec.tasks)}"
+        for config in other.configs:
+            if config.identity not in self.numbers:
+                known = {item for own in self.configs for item in own.parameters.items()}
+                new = [item[0] for item in config.parameters.items() if item not in known]
+                if not new and config.domain.identity not in self.worlds:
+                    return f"another form of the domain {config.domain.label}"
+                return f"the configuration ({config.describe(new or [*config.parameters])})"
+        return None
+
+
+def check_size(spec: Spec) -> None:
+    """Refuses too many configurations, before any is made."""
+    count = sum(domain.size for domain in spec.domain)
+    count *= len(listed(spec.discount)) * len(listed(spec.episode_limit))
+    if changes := spec.transfer:
+        count *= len(listed(changes.steps or changes.episodes)) * len(listed(changes.keep))
+    count *= sum(
+        sum(agent.size for agent in method.agent)
+        * sum(math.prod(part.size for part in union.parts) for union in method.options)
+        for method in spec.methods
+    )
+    if count > MAX_CONFIGS:
+        raise ValueError(f"{count:,} configurations are past the limit of {MAX_CONFIGS:,}")
+
+
+def _pairs(spec: Spec) -> Iterator[dict[str, Any]]:
+    for label, agents, unions in spec.methods:
+        options = [
+            Union(union.label, parts)
+            for union in unions
+            for parts in itertools.product(*(part.expanded() for part in union.parts))
+        ]
+        for agent, union in itertools.product(_expanded(agents), options):
+            yield {"agent": agent, "options": union, "method": label}
+
+
+def _transfers(spec: Spec) -> Sequence[Transfer | None]:
+    return spec.transfer.expanded() if spec.transfer else [None]
+
+
+def _expanded(calls: Sequence[Call]) -> list[Call]:
+    return [each for call in calls for each in call.expanded()]
+
+
+def _count(tasks: Any) -> int:
+    return tasks if isinstance(tasks, int) else len(tasks)
+
+
+def _extends(fewer: Any, more: Any) -> bool:
+    """Whether some tasks are the first of some others."""
+    return type(fewer) is type(more) and (isinstance(more, int) or more[: len(fewer)] == fewer)
+
+
+def _refuse_repeats(configs: Sequence[Config]) -> None:
+    seen: set[Any] = set()
+    for config in configs:
+        looks = (config.labels, *config.parameters.items())
+        if config.identity in seen:
+            hint = "; if they are different objects, give each a label" * ("object:" in str(config))
+            raise ValueError(f"listed twice: {config.describe([*config.parameters])}{hint}")
+        if looks in seen:
+            raise ValueError(f"two entries are both called {config.describe([])}; give one a label")
+        seen |= {config.identity, looks}

@@ -1,0 +1,184 @@
+"""Checks all that an experiment names, and groups the configurations that can share a batch."""
+
+import collections
+import dataclasses
+import math
+import uuid
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxopts.engine.agent import plans
+from jaxopts.engine.learn import checked_inputs
+from jaxopts.engine.step import setting_of
+from jaxopts.engine.transfer import Goals
+from jaxopts.core.checks import naming
+from jaxopts.core.options import OptionSet, blank_options
+from jaxopts.core.options.padding import room_for
+from jaxopts.core.pytrees import bytes_of, shapes_of
+from jaxopts.discovery.traits import traits_of
+from jaxopts.domains.domain import Domain, shares_tables
+from jaxopts.sweeps.user_code.call_checks import agent_shapes, check_compiles, check_varying
+from jaxopts.sweeps.spec.calls import Call
+from jaxopts.sweeps.plan.experiment import Config, Experiment
+from jaxopts.sweeps.plan.inputs import tasks_of, with_steps, world_for
+from jaxopts.sweeps.plan.recordings import Measures, measures_of
+from jaxopts.sweeps.plan.sources import Source, source_of, tuned_source
+from jaxopts.sweeps.spec.reading import Spec
+
+_COMPILING = 4e9
+"""Compiling takes about as long as this many steps lose to one empty slot."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Group:
+    """Configurations that differ only in traced numbers. It holds no arrays of a device.
+
+    Attributes:
+        configs: their numbers in the experiment.
+        world: the domain of their tasks.
+        goals: [tasks] the `task_names` of those.
+        later_goals: those that the goal changes to, or None.
+        measures: what the recorders give.
+        sources: one for each part of their options.
+        agent_shape: equal for agents that one compilation serves.
+        run_bytes: about how much memory one run of a batch takes.
+        paddable: whether empty slots are known to change none of their results.
+        room: the shapes that their sets are padded to, to share a compilation with others; or None.
+        token: tells a worker that it has met the group before.
+    """
+
+    configs: np.ndarray
+    world: Domain
+    goals: np.ndarray
+    later_goals: Goals | None
+    measures: Measures
+    sources: tuple[Source, ...]
+    agent_shape: Any
+    run_bytes: int
+    paddable: bool
+    room: OptionSet | None = None
+    token: str = dataclasses.field(default_factory=lambda: uuid.uuid4().hex)
+
+    @property
+    def shape(self) -> str:
+        """Equal for groups that one compilation of the learner serves, at one number of steps."""
+        sets = [{s.sharing: s.example} for s in self.sources] if self.room is None else self.room
+        return repr((shapes_of(self.world), self.agent_shape, shapes_of(sets)))
+
+
+def groups_of(
+    experiment: Experiment, worlds: Mapping[str, Domain], examples: Mapping[str, OptionSet]
+) -> list[Group]:
+    """The groups. `examples` has a set of each of the user's methods, by `Config.key_of`."""
+    configs, spec = experiment.configs, experiment.spec
+    agents = agent_shapes([config.agent for config in configs], spec.steps)
+    members: dict[Any, list[int]] = collections.defaultdict(list)
+    for number, config in enumerate(configs):
+        parts = [_source_key(part, config) for part in config.options.parts]
+        members[config.domain.identity, agents[config.agent.identity], *parts].append(number)
+    groups, sources, compiled = [], {}, set()
+    for (domain, agent, *parts), numbers in members.items():
+        first = configs[numbers[0]]
+        for place, (key, part) in enumerate(zip(parts, first.options.parts, strict=True)):
+            world = world_for(part, first, worlds)
+            with naming(f"[[options]] {part.label}"):
+                if key not in sources:
+                    sources[key] = _source(
+                        part, first, world, examples.get(first.key_of(part)), spec
+                    )
+                check_varying([configs[number].options.parts[place] for number in numbers], world)
+        group = _group(experiment, numbers, worlds[domain], tuple(map(sources.get, parts)), agent)
+        if agent not in compiled:
+            compiled.add(agent)
+            _check_own_code(first.agent, group, spec)
+        groups.append(group)
+    return _sharing_compilations(groups, experiment)
+
+
+def _source(
+    part: Call, config: Config, world: Domain, example: OptionSet | None, spec: Spec
+) -> Source:
+    source = source_of(with_steps(part, spec), world, example, spec.backend)
+    if not source.traits.tuned:
+        return source
+    return tuned_source(source, config.agent, tasks_of(spec, world, config.domain.label)[2])
+
+
+def _check_own_code(agent: Call, group: Group, spec: Spec) -> None:
+    for call in filter(lambda call: call.is_own, (agent, *spec.record)):
+        problem = agent.result(), group.world.dynamics, _blank(group.world, group.sources)
+        with naming(f"{'[agent]' if call is agent else 'record'} {call.label}"):
+            check_compiles(*problem, spec.backend, *[call.result()] * (call is not agent))
+
+
+def _source_key(part: Call, config: Config) -> Any:
+    """Equal for parts that one source serves."""
+    traits = traits_of(part.function)
+    constants = {k: v for k, v in part.arguments.items() if k not in traits.varying}
+    lacking = [name for name in traits.varying if name not in part.arguments]
+    call = part.with_(arguments=constants) if traits.varying else part
+    needs = traits.learnt and config.discount, traits.tuned and config.agent.identity
+    return config.domain.identity, call.identity, *needs, *lacking
+
+
+def _group(
+    experiment: Experiment, numbers: list[int], world: Domain, sources: Any, agent_shape: Any
+) -> Group:
+    first, spec = experiment.configs[numbers[0]], experiment.spec
+    world, goals, later_goals = tasks_of(spec, world, first.domain.label)
+    agent, blank = first.agent.result(), _blank(world, sources)
+    with naming(f"[agent] {first.agent.label}"):
+        for discount in {experiment.configs[number].discount for number in numbers}:
+            whole = checked_inputs(world.task([], discount), agent, blank)
+    states, actions, outcomes = world.dynamics.successors.shape
+    problem, sharing = (world.dynamics, whole), {source.sharing for source in sources}
+    own = bytes_of(jax.eval_shape(lambda *problem: agent.init(setting_of(*problem)), *problem))
+    measures = measures_of(spec.record, world.dynamics, agent, whole, spec.points)
+    own += measures.kept_bytes + measures.stored_bytes
+    own_tables = spec.record or ((len(goals) > 1 or spec.transfer) and not shares_tables(world))
+    own += states * (9 * actions * outcomes + 40) * bool(own_tables)
+    own += 12 * states * (actions + blank.width) * (sharing != {"set"})
+    # If one part has tables for each run, a union copies those of its other parts too.
+    own += sum(bytes_of(source.example) for source in sources) * ("nothing" in sharing)
+    plain = all(s.example._tables.plain and not s.example._room for s in sources)
+    return Group(
+        configs=np.array(numbers),
+        world=world,
+        goals=goals,
+        later_goals=later_goals,
+        measures=measures,
+        sources=sources,
+        agent_shape=agent_shape,
+        run_bytes=2 * (own + 4 * spec.points + 256),  # with XLA's working copies
+        paddable=plain
+        and not (first.agent.is_own or plans(agent) or "nothing" in sharing or spec.record),
+    )
+
+
+def _sharing_compilations(groups: list[Group], experiment: Experiment) -> list[Group]:
+    """Pads the sets of small groups to one shape, where that costs less than to compile each."""
+    families = collections.defaultdict(list)
+    for group in filter(lambda group: group.paddable, groups):
+        families[repr((shapes_of(group.world), group.agent_shape))].append(group)
+    padded: dict[Group, Group] = {}
+    for family in families.values():
+        world, spec = family[0].world, experiment.spec
+        widths = {g: sum(source.example.width for source in g.sources) for g in family}
+        steps = spec.seeds * (spec.steps + 20 * world.num_states)  # with those of building tables
+        widest, runs = max(widths.values()), {g: len(g.configs) * len(g.goals) for g in family}
+        small = [g for g in family if (widest - widths[g] + 4) * steps * runs[g] < _COMPILING]
+        if len({group.shape for group in small}) > 1:
+            unions = [[source.example for source in group.sources] for group in small]
+            room = room_for(unions, world.num_states, world.num_actions)
+            run_bytes = max(g.run_bytes for g in small) + 24 * math.prod(room.menu.shape)
+            padded |= {g: dataclasses.replace(g, room=room, run_bytes=run_bytes) for g in small}
+    return [padded.get(group, group) for group in groups]
+
+
+def _blank(world: Domain, sources: Sequence[Source]) -> OptionSet:
+    """A set with the shape of a run's union."""
+    sizes = [(source.example.num_options, source.example.width) for source in sources]
+    return blank_options(world.dynamics, *np.sum(sizes, axis=0).tolist())

@@ -1,0 +1,181 @@
+"""Opens the domains, saved options and code that a spec names, and pins them by checksum."""
+
+import dataclasses
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import msgspec
+import numpy as np
+
+from jaxopts.engine.transfer import Goals
+from jaxopts.compiler.primitive import default_backend
+from jaxopts.core.checks import check_number, naming
+from jaxopts.core.options import OptionSet
+from jaxopts.core.pytrees import unchecked_replace
+from jaxopts.discovery.traits import UNDECLARED, traits_of
+from jaxopts.domains.domain import Domain, task_names
+from jaxopts.sweeps.spec.calls import Call
+from jaxopts.sweeps.user_code.conformance import checked_set
+from jaxopts.sweeps.spec.names import DOMAINS, defaults_of
+from jaxopts.sweeps.plan.opening import open_world, pin_of, with_saved_set, world_checksum
+from jaxopts.sweeps.user_code.own_code import (
+    check_fresh,
+    method_fingerprint,
+    named_parts,
+)
+from jaxopts.sweeps.plan.experiment import MAX_RUNS, Config, Drawing, Experiment, World, check_size
+from jaxopts.sweeps.revisions import revision_of
+from jaxopts.sweeps.plan.sources import GOALS, run_words
+from jaxopts.sweeps.spec.reading import Spec
+
+_MANY_SETS = 1000
+_NO_TRAITS = (
+    "{} will be called in plain Python for each of {:,} sets; if it can be traced, or ignores its "
+    "key, say so with jo.sweeps.traits"
+)
+
+
+def opened(spec: Spec, base: Path) -> tuple[Experiment, dict[str, Domain]]:
+    """A spec's experiment, and each of its domains by identity. Paths are relative to `base`."""
+    check_size(spec)
+    domains, worlds, texts, fingerprints = [], {}, [], {}
+    for domain in spec.domain:
+        built = {}
+        for call in domain.expanded():
+            with naming("[domain]" + f" {call.label}" * (len(spec.domain) > 1)):
+                if call.is_own and callable(call.function):
+                    check_fresh(call)
+                built[call.identity] = call, open_world(call, base)
+        sha256, text = pin_of(domain, _with_goal_rule(next(iter(built.values()))[1], spec), base)
+        domains.append(domain.with_(sha256=sha256))
+        texts += [text] * bool(text)
+        for call, world in built.values():
+            worlds[identity := call.with_(sha256=sha256).identity] = world
+            if not sha256 and call.name not in DOMAINS:
+                parts = {"the domain {}": world_checksum(_with_goal_rule(world, spec))}
+                if spec.discount is None:
+                    parts["the discount of {}"] = str(world.dynamics.discount)
+                fingerprints[identity] = named_parts(call, parts)
+    for call in spec.record:
+        # A stored mean of several rollouts without this mark may count their cap as a length.
+        if call.name == "rollouts" and call.arguments["count"] > 1:
+            fingerprints[call.identity] = {"a rollout that is cut off": "has no length"}
+    spec = msgspec.structs.replace(spec, domain=tuple(domains))
+    experiment = Experiment(
+        spec=spec.with_parts(lambda part: with_saved_set(part, base)),
+        # By way of text, so that float32's 0.9 is 0.9.
+        worlds={
+            identity: World(len(task_names(world)), float(str(np.asarray(world.dynamics.discount))))
+            for identity, world in worlds.items()
+        },
+        fingerprints=fingerprints,
+        map_text="\n".join(texts) or None,
+    )
+    if (runs := int(np.prod(experiment.shape, dtype=object))) > MAX_RUNS:
+        raise ValueError(
+            f"{runs:,} runs are past the limit of {MAX_RUNS:,} in one sweep; "
+            "lower seeds or tasks, or split the lists over several specs"
+        )
+    return _with_drawings(experiment, worlds), worlds
+
+
+def _with_drawings(experiment: Experiment, worlds: Mapping[str, Domain]) -> Experiment:
+    """Adds the facts of built-in methods that depend on the domain."""
+    uses = {c.key_of(part): (part, c) for c in experiment.configs for part in c.options.parts}
+    for key, (part, config) in uses.items():
+        if not (part.is_own or part.sha256):
+            traits, world = traits_of(part.function), worlds[config.domain.identity]
+            with naming(f"[[options]] {part.label}"):
+                steps = traits.steps(with_steps(part, experiment.spec).arguments, world)
+                drawing = Drawing(traits.one_set_per, steps, revision_of(part, world))
+            if drawing != experiment.drawing(config, part):
+                experiment.drawings[key] = drawing
+    return experiment
+
+
+def with_steps(part: Call, spec: Spec) -> Call:
+    """A method that is tuned to the runs has their steps, unless it is given its own."""
+    if traits_of(part.function).tuned and part.arguments.get("steps") is None:
+        return part.with_(arguments={**part.arguments, "steps": spec.steps})
+    return part
+
+
+def _with_goal_rule(world: Domain, spec: Spec) -> Domain:
+    """A world whose checksum covers what a goal pays, if only the spec gives it goals."""
+    names_goals = spec.transfer or not isinstance(spec.tasks, int | str)
+    keeps_rewards = world.goal_reward is None and world.goal_bonus is None
+    if names_goals and keeps_rewards and not len(world.goals):
+        return unchecked_replace(world, goal_bonus=np.float32(0))
+    return world
+
+
+def with_own_methods(
+    experiment: Experiment, worlds: Mapping[str, Domain]
+) -> tuple[Experiment, dict[str, OptionSet]]:
+    """Tries each of the user's methods, and adds its facts. It gives one set of each, too."""
+    examples, drawings, fingerprints = {}, dict(experiment.drawings), dict(experiment.fingerprints)
+    sets = math.prod(experiment.shape[1:]) // experiment.spec.agents_per_set
+    for config in experiment.configs:
+        for part in config.options.parts:
+            if part.is_own and (key := config.key_of(part)) not in examples:
+                with naming(f"[[options]] {part.label}"):
+                    traits = traits_of(part.function)
+                    if traits.one_set_per == "sweep":
+                        check_fresh(part)
+                    world = jax.device_put(world_for(part, config, worlds))
+                    with default_backend(experiment.spec.backend):
+                        examples[key] = checked_set(part.function, world, part.keywords)
+                arguments = defaults_of(part.function) | {
+                    **with_steps(part, experiment.spec).arguments
+                }
+                drawings[key] = Drawing(traits.one_set_per, traits.steps(arguments, world))
+                fingerprints[key] = method_fingerprint(part, examples[key])
+                if sets > _MANY_SETS and traits is UNDECLARED:
+                    warnings.warn(_NO_TRAITS.format(part.label, sets), stacklevel=1)
+    if not examples:  # a copy would have to expand its configurations again
+        return experiment, examples
+    return dataclasses.replace(experiment, drawings=drawings, fingerprints=fingerprints), examples
+
+
+def world_for(part: Call, config: Config, worlds: Mapping[str, Domain]) -> Domain:
+    """A method that learns its options does so at the configuration's discount."""
+    world = worlds[config.domain.identity]
+    if not traits_of(part.function).learnt:
+        return world
+    return unchecked_replace(world, dynamics=jax.device_get(world.task([], config.discount)))
+
+
+def tasks_of(spec: Spec, world: Domain, label: str) -> tuple[Domain, np.ndarray, Goals | None]:
+    """The domain that has a spec's tasks, their `task_names` [tasks], and any later goals."""
+    names, place = task_names(world), f" of {label}" * (len(spec.domain) > 1)
+    first, later = names, None
+    if isinstance(spec.tasks, int):
+        first = names[run_words(spec.seed, GOALS, 0, np.arange(spec.tasks), 0)[:, 0] % len(names)]
+    elif not isinstance(spec.tasks, str):
+        with naming(f"tasks{place}"):
+            first = names = _chosen(spec.tasks, world, "; for more runs of it, raise seeds")
+    if spec.transfer:
+        given = spec.transfer.goals
+        with naming(f"[transfer]{place}"):
+            later = Goals(_chosen(given, world, "") if given else task_names(world), bool(given))
+            names = np.union1d(names, later.names)
+            if len(names) < 2 or names[0] < 0:
+                raise ValueError("the domain has no other goal to change to; give tasks and goals")
+    as_it_is = world.goal_sets is not None or np.array_equal(names, task_names(world))
+    return world if as_it_is else unchecked_replace(world, goals=names), first, later
+
+
+def _chosen(goals: Sequence[Any], world: Domain, hint: str) -> np.ndarray:
+    """The `task_names` of some states, cells or rows of `goal_sets`."""
+    if world.goal_sets is not None and not all(isinstance(goal, int) for goal in goals):
+        raise ValueError("a task of this domain has several goals; give its row of goal_sets")
+    chosen = [goal if isinstance(goal, int) else world.state_at(*goal) for goal in goals]
+    count = world.num_states if world.goal_sets is None else len(world.goal_sets)
+    check_number("a goal", chosen, 0, count - 1)
+    if len(set(chosen)) < len(chosen):
+        raise ValueError(f"a goal is listed twice{hint}")
+    return np.array(chosen, np.int32)

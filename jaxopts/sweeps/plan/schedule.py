@@ -1,0 +1,236 @@
+"""Cuts the runs that are still missing into shards, and deals them to the workers."""
+
+import collections
+import contextlib
+import dataclasses
+import itertools
+import math
+import queue
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+import msgspec
+import numpy as np
+
+from jaxopts.sweeps.user_code.own_code import OwnCode
+from jaxopts.sweeps import SweepError
+from jaxopts.sweeps.running.executors import Executor, Workforce
+from jaxopts.sweeps.plan.experiment import Experiment
+from jaxopts.sweeps.plan.groups import Group
+from jaxopts.sweeps.running.simulate import Shard
+
+_ATTEMPTS = 3
+_SHARD_BYTES, _SCAN_RUNS = 2**23, 2**16
+_RESULT_BYTES = 2**28
+"""The most that one batch may give. The host holds a few copies of it."""
+_SETUP_STEPS = 1000
+"""Building a run's tables takes about as long as this many steps."""
+
+
+class Dealt(Protocol):
+    """What `computed` needs of some work. `Work` says what each of these is."""
+
+    @property
+    def shape(self) -> Any: ...
+    @property
+    def shard_count(self) -> int: ...
+    @property
+    def import_paths(self) -> Sequence[str]: ...
+    def shards(self) -> Iterator[Callable[[], Any]]: ...
+
+
+W = TypeVar("W", bound=Dealt)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Sweep:
+    """An experiment in its folder; `todo` [config, task, seed] marks the runs to compute now."""
+
+    folder: Path
+    experiment: Experiment
+    groups: list[Group]
+    own_code: OwnCode
+    import_paths: tuple[str, ...]
+    todo: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Work:
+    """The missing `runs` of one group, in batches of `batch`, and `batches` of those in a shard."""
+
+    sweep: Sweep
+    group: Group
+    runs: int
+    batch: int = 1
+    batches: int = 1
+
+    @property
+    def shape(self) -> Any:
+        """Equal for work that one compilation of the learner serves."""
+        spec = self.sweep.experiment.spec
+        return spec.steps, spec.points, spec.backend, self.group.shape
+
+    @property
+    def import_paths(self) -> Sequence[str]:
+        """Where the user's code lies."""
+        return self.sweep.import_paths
+
+    @property
+    def stored_run_bytes(self) -> int:
+        """What one run takes on disk."""
+        return 4 * self.sweep.experiment.spec.points + 29 + self.group.measures.stored_bytes
+
+    @property
+    def shard_count(self) -> int:
+        """The number of shards."""
+        return math.ceil(self.runs / (self.batch * self.batches))
+
+    def shards(self) -> Iterator[Shard]:
+        """Makes the shards one at a time."""
+        experiment = self.sweep.experiment
+        spec = msgspec.structs.replace(experiment.spec, domain=(), agent=(), options=(), method=())
+        for runs in self._runs(self.batch * self.batches):
+            yield Shard(
+                spec=spec,
+                group=self.group,
+                own_code=self.sweep.own_code,
+                configs={n: experiment.configs[n] for n in np.unique(runs[:, 0]).tolist()},
+                runs=runs,
+                batch=self.batch,
+            )
+
+    def _runs(self, most: int) -> Iterator[np.ndarray]:
+        """Configurations, tasks and seeds [most, 3], in the order of the tasks."""
+        configs, pending = self.group.configs, np.empty((0, 3), np.int32)
+        for task in range(len(self.group.goals)):
+            missing = self.sweep.todo[configs, task]
+            for first in range(0, missing.size, _SCAN_RUNS):
+                found = first + np.flatnonzero(missing.ravel()[first : first + _SCAN_RUNS])
+                config, seed = np.divmod(found, missing.shape[1])
+                runs = np.column_stack([configs[config], np.full_like(seed, task), seed])
+                pending = np.concatenate([pending, runs], dtype=np.int32)
+                while len(pending) >= most:
+                    yield pending[:most]
+                    pending = pending[most:]
+        if len(pending):
+            yield pending
+
+
+def share_of(experiment: Experiment, groups: Sequence[Group], part: tuple[int, int]) -> np.ndarray:
+    """[config, task, seed] the runs of part I of N: a slice of every group, whatever is done."""
+    (index, parts), seeds = part, experiment.spec.seeds
+    mine = np.zeros(experiment.shape, bool)
+    for offset, group in enumerate(groups):
+        tasks = len(group.goals)
+        block = np.zeros(tasks * len(group.configs) * seeds, bool)
+        # Groups with fewer runs than parts take turns; the others stay paired within a part.
+        piece = (index + offset * (block.size < parts)) % parts
+        block[block.size * piece // parts : block.size * (piece + 1) // parts] = True
+        mine[group.configs, :tasks] = block.reshape(tasks, -1, seeds).swapaxes(0, 1)
+    return mine
+
+
+def sized(sweeps: Sequence[Sweep], workforce: Workforce) -> list[Work]:
+    """The work of some sweeps, with one size of batch for each shape."""
+    work = [
+        Work(sweep=sweep, group=group, runs=runs)
+        for sweep in sweeps
+        for counts in [sweep.todo.sum(axis=(1, 2))]
+        for group in sweep.groups
+        if (runs := int(counts[group.configs].sum()))
+    ]
+    # Where there are few groups, each is split so that every worker gets some of it.
+    splits = math.ceil(workforce.workers / max(1, len(work)))
+    batches: dict[Any, int] = collections.defaultdict(int)
+    for item in work:
+        batches[item.shape] = max(batches[item.shape], _batch(item, splits, workforce))
+    return [_with_shards(item, batches[item.shape], splits, workforce) for item in work]
+
+
+def _batch(work: Work, splits: int, workforce: Workforce) -> int:
+    if (run_bytes := work.group.run_bytes) > workforce.memory:
+        raise ValueError(
+            f"one run needs about {run_bytes / 1e9:.1f} GB, but each worker has "
+            f"{workforce.memory / 1e9:.1f} GB; use fewer workers, fewer options or a smaller domain"
+        )
+    # An H100 runs about 120,000 threads at once. Of several waves, only the last is partly empty.
+    best, room = (
+        (2**19, workforce.memory) if workforce.gpus else (256, min(workforce.memory, 2**29))
+    )
+    most = max(1, min(best, room // 2 // run_bytes, _RESULT_BYTES // work.stored_run_bytes))
+    even = math.ceil(work.runs / (splits * math.ceil(work.runs / (most * splits))))
+    return min(most, even if even < 8 else -(-even // 16) * 16)
+
+
+def _with_shards(work: Work, batch: int, splits: int, workforce: Workforce) -> Work:
+    """A shard is about two seconds' worth, or else one batch. A crash can lose no more."""
+    steps = batch * (work.sweep.experiment.spec.steps + _SETUP_STEPS)
+    by_time = (2 * 10**10 if workforce.gpus else 15 * 10**7) // steps
+    by_bytes = _SHARD_BYTES // (batch * work.stored_run_bytes)
+    by_balance = math.ceil(work.runs / batch) // (4 * splits)
+    if splits == 1:  # there are groups enough for all, so a small one needs no more than one file
+        by_balance = max(by_balance, 5 * 10**7 // steps)
+    return dataclasses.replace(
+        work, batch=batch, batches=max(1, min(by_time, by_bytes, by_balance))
+    )
+
+
+def computed(work: Sequence[W], executor: Executor) -> Iterator[tuple[W, Any]]:
+    """Yields results as they finish. A slow disk holds the workers up, so none can pile up."""
+    dealer, finished, ready = _Dealer(work), queue.SimpleQueue[Any](), list[Any]()
+    flying: dict[Any, tuple[int, W, Any, int]] = {}
+
+    def start(slot: int, item: W, shard: Any, attempt: int = 1) -> None:
+        future = executor.submit(slot, shard, item.import_paths)
+        flying[future] = slot, item, shard, attempt
+        future.add_done_callback(finished.put)
+
+    while True:
+        for slot in sorted(set(range(executor.slots())) - {each[0] for each in flying.values()}):
+            if dealt := dealer.deal(slot):
+                start(slot, *dealt)
+        while ready:
+            yield ready.pop()
+        if not flying:
+            return
+        with contextlib.suppress(queue.Empty):  # then look again, for workers that have joined
+            slot, item, shard, attempt = flying.pop(future := finished.get(timeout=2))
+            try:
+                ready.append((item, executor.result(future)))
+            except BrokenExecutor:
+                if attempt == _ATTEMPTS:
+                    problem = f"a worker died {attempt} times on one shard"
+                    raise SweepError(f"{problem}; if memory ran out, use fewer workers") from None
+                warnings.warn("a worker died; restarting it", stacklevel=1)
+                start(slot, item, shard, attempt + 1)
+
+
+class _Dealer:
+    """Hands out shards so that few workers have to compile each shape."""
+
+    def __init__(self, work: Sequence[Dealt]) -> None:
+        by_shape = collections.defaultdict(list)
+        for item in work:
+            by_shape[item.shape].append(item)
+        self._left = {s: sum(item.shard_count for item in items) for s, items in by_shape.items()}
+        self._compiled_in: dict[Any, set[int]] = collections.defaultdict(set)
+        self._shards = {
+            shape: itertools.chain(*(zip(itertools.repeat(item), item.shards()) for item in items))
+            for shape, items in by_shape.items()
+        }
+
+    def deal(self, slot: int) -> tuple[Any, Any] | None:
+        """The next shard for a slot: of a shape that it has, or else of one that none has."""
+
+        def preference(shape: Any) -> tuple[bool, bool, int]:
+            return slot in self._compiled_in[shape], not self._compiled_in[shape], self._left[shape]
+
+        if not (shapes := [shape for shape, count in self._left.items() if count]):
+            return None
+        shape = max(shapes, key=preference)
+        self._left[shape] -= 1
+        self._compiled_in[shape].add(slot)
+        return next(self._shards[shape])

@@ -1,0 +1,205 @@
+"""Where a batch gets its keys, and each part of its option sets."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxopts.engine.transfer import Goals
+from jaxopts.compiler.primitive import Backend, default_backend
+from jaxopts.compiler.threefry import threefry_rounds
+from jaxopts.core.checks import check_number
+from jaxopts.core.options import OptionSet, behaviour, blank_options, fit_options, trimmed
+from jaxopts.core.pytrees import HostOnly, batch_shapes, unchecked_replace, unstack
+from jaxopts.discovery.traits import Traits, traits_of
+from jaxopts.domains.domain import Domain, task_names
+from jaxopts.sweeps.spec.calls import Call
+
+_KEPT_SETS, _SETS_AT_ONCE = 1024, 16
+_NO_WORDS = np.zeros(2, np.uint32)
+
+RUNS, OPTIONS, GOALS = range(3)
+"""The streams of a sweep's random keys."""
+
+Varying = Mapping[str, np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Source:
+    """One set for all runs, which is `example`. Other sources have only its shapes, or a guess."""
+
+    example: OptionSet
+    traits: Traits = dataclasses.field(default_factory=lambda: Traits(one_set_per="sweep"))
+
+    @property
+    def sharing(self) -> str:
+        """What the runs of a batch have in common: the "set", its "tables", or "nothing"."""
+        return "set"
+
+    def draw(self, keys: np.ndarray, goals: np.ndarray, varying: Varying) -> OptionSet:
+        """The sets for the words [runs, 2] of some keys, and each run's goal and varying values."""
+        return self.example
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class _Drawn(Source):
+    """The world is no traced argument, so that its graph is searched once, on the host."""
+
+    call: Call
+    world: Domain
+    backend: Backend
+
+    @property
+    def sharing(self) -> str:
+        return "nothing"
+
+    def one(self, words: Any, varying: Mapping[str, Any]) -> OptionSet:
+        key = jax.random.wrap_key_data(words, impl="threefry2x32")
+        with default_backend(self.backend):
+            return self.call.function(key, self._world, **{**self.call.keywords, **varying})
+
+    @functools.cached_property
+    def _world(self) -> Domain:
+        with jax.ensure_compile_time_eval():
+            return jax.device_put(self.world)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class _OnDevice(_Drawn):
+    shares_tables: bool = False
+
+    @property
+    def sharing(self) -> str:
+        return "tables" if self.shares_tables else "nothing"
+
+    def draw(self, keys: np.ndarray, goals: np.ndarray, varying: Varying) -> OptionSet:
+        return self._compiled(keys, varying)
+
+    @functools.cached_property
+    def _compiled(self) -> Callable[..., OptionSet]:
+        if self.shares_tables:
+            return jax.jit(jax.vmap(self.one, out_axes=batch_axes("tables", self.example)))
+        # One at a time, since a search may need much more memory than its set.
+        return jax.jit(lambda *inputs: jax.lax.map(lambda each: self.one(*each), inputs))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class _OnHost(_Drawn):
+    """Draws each distinct set once, outside `jit`, so that sets may differ in size."""
+
+    kept: dict[tuple[int, ...], OptionSet] = dataclasses.field(default_factory=dict)
+
+    def draw(self, keys: np.ndarray, goals: np.ndarray, varying: Varying) -> OptionSet:
+        return OptionSet.stack(self.sets(keys, {}))
+
+    def sets(self, keys: np.ndarray, arguments: Mapping[str, Any]) -> list[OptionSet]:
+        """The set of each key. Some further `arguments` must be the same in every call."""
+        wanted = [*map(tuple, keys.tolist())]
+        if len(self.kept) > (_KEPT_SETS if self.traits.one_set_per == "seed" else len(keys)):
+            self.kept.clear()
+        missing = [words for words in dict.fromkeys(wanted) if words not in self.kept]
+        for first in range(0, len(missing), _SETS_AT_ONCE):
+            some = missing[first : first + _SETS_AT_ONCE]
+            found = self._found(np.array(some, np.uint32), arguments)
+            self.kept.update(zip(some, found, strict=True))
+        return [self.kept[words] for words in wanted]
+
+    def _found(self, keys: np.ndarray, arguments: Mapping[str, Any]) -> Sequence[OptionSet]:
+        if self.traits.traced:
+            return [*map(trimmed, unstack(jax.vmap(self.one)(keys, {})))]
+        return [self.one(words, arguments) for words in keys]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class _Tuned(Source):
+    """Sets for one agent, from each half of the goals. A run gets the first that lacks its goal."""
+
+    agent: Call
+    goals: list[np.ndarray]
+    halves: tuple[_OnHost, ...]
+
+    @property
+    def sharing(self) -> str:
+        return "nothing"
+
+    def draw(self, keys: np.ndarray, goals: np.ndarray, varying: Varying) -> OptionSet:
+        seen = [np.isin(goals, half_goals) for half_goals in self.goals]
+        choices, sets = np.argmin(seen, axis=0), dict[int, OptionSet]()
+        for number, half in enumerate(self.halves):
+            if runs := np.flatnonzero(choices == number).tolist():
+                found = half.sets(keys[runs], {"agent": self.agent.result()})
+                sets.update(zip(runs, found, strict=True))
+        return OptionSet.stack([sets[run] for run in range(len(keys))])
+
+
+def run_words(seed: int, stream: int, part: int, task: ArrayLike, index: ArrayLike) -> np.ndarray:
+    """[runs, 2] the words of each run's key in a stream, for one part of its options.
+
+    They don't depend on the configuration, so configurations are paired run by run, and to extend
+    a sweep leaves its finished runs valid.
+    """
+    stream_key = threefry_rounds(*np.array([[0], [seed], [stream], [part]], np.uint32))
+    counters = (np.asarray(counter, np.uint32) for counter in (task, index))
+    return np.stack(threefry_rounds(*stream_key, *counters), axis=-1)
+
+
+def source_of(call: Call, world: Domain, example: OptionSet | None, backend: Backend) -> Source:
+    """The source of a part, whose arguments it checks. `example` is a set of it, or None."""
+    if isinstance(call.target, OptionSet):
+        return Source(example=jax.device_get(fit_options(world.dynamics, call.target)))
+    traits, words = traits_of(call.function), _NO_WORDS
+    guess = example or blank_options(world.dynamics, 2 * world.num_states, 2 * world.num_actions)
+    fields: Any = {"example": jax.device_get(guess), "traits": traits, "call": call, "world": world}
+    fields |= {"backend": backend}
+    if traits.one_set_per == "sweep":
+        return Source(example=jax.device_get(example or _Drawn(**fields).one(words, {})))
+    if traits.traced and traits.one_set_per == "run":
+        varying = {name: call.arguments[name] for name in traits.varying if name in call.arguments}
+        for name, value in varying.items():
+            check_number(f"{name}, which is varying,", value)
+        shapes, by_run = batch_shapes(_Drawn(**fields).one, words, varying)
+        shares = not any([*behaviour(by_run), by_run._primitives])
+        return _OnDevice(**fields | {"example": shapes}, shares_tables=shares)
+    if example is None:
+        with contextlib.suppress(HostOnly):  # by then it has checked its arguments
+            jax.eval_shape(_Drawn(**fields).one, words, {})
+    return _OnHost(**fields)
+
+
+def tuned_source(source: Source, agent: Call, later_goals: Goals | None) -> Source:
+    """The source of a `tuned` method for an agent, which sees no goal that its runs will have."""
+    assert isinstance(source, _OnHost)
+    names = task_names(source.world)
+    if len(names) > 1 and later_goals is not None:
+        names = np.setdiff1d(names, later_goals.names)
+        if len(names) < 2:
+            raise ValueError(
+                "it must not search on the goals that it is scored on, so list the goals of "
+                "[transfer], and leave out at least two of the domain's"
+            )
+    with contextlib.suppress(HostOnly):  # by then it has checked the agent
+        jax.eval_shape(lambda words: source.one(words, {"agent": agent.result()}), _NO_WORDS)
+    goals = [half for half in (names[0::2], names[1::2]) if len(half)]
+    halves = [dataclasses.replace(source, world=_only(source.world, g), kept={}) for g in goals]
+    return _Tuned(
+        example=source.example, traits=source.traits, agent=agent, goals=goals, halves=(*halves,)
+    )
+
+
+def _only(world: Domain, names: np.ndarray) -> Domain:
+    """A domain with just some of its `task_names`."""
+    if world.goal_sets is not None:
+        return unchecked_replace(world, goal_sets=np.asarray(world.goal_sets)[names])
+    return unchecked_replace(world, goals=names[names >= 0])
+
+
+def batch_axes(sharing: str, example: OptionSet) -> Any:
+    """Which arrays of a part's sets have a batch axis."""
+    if sharing != "tables":
+        return None if sharing == "set" else 0
+    return unchecked_replace(jax.tree.map(lambda _: None, example), menu=0, _rows=0)

@@ -1,0 +1,246 @@
+"""Who does the work: processes on this machine, or the workers of a Dask cluster.
+
+It imports no JAX, so that a new process heeds Ctrl-C and its parent's death from the start.
+"""
+
+import contextlib
+import functools
+import gc
+import importlib.util
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from concurrent.futures import BrokenExecutor, Future
+from typing import Any, NamedTuple, TypeVar
+
+import cloudpickle
+import loky
+
+from jaxopts.core import resources
+from jaxopts.sweeps import SweepError
+
+T = TypeVar("T")
+
+PROCESS_BYTES = 500 * 10**6
+_CONNECT_SECONDS = 10
+_CACHE_SETTINGS = (
+    "jax_enable_compilation_cache",
+    "jax_compilation_cache_dir",
+    "jax_compilation_cache_max_size",
+    "jax_persistent_cache_min_compile_time_secs",
+    "jax_persistent_cache_min_entry_size_bytes",
+)
+
+
+class Workforce(NamedTuple):
+    """Some `workers`, the `memory` that each can use, and the `gpus` that they are dealt among."""
+
+    workers: int
+    memory: int
+    gpus: int = 0
+
+
+class Processes:
+    """Local processes: by default one for each GPU, or else for each core that memory allows."""
+
+    def __init__(self, workers: int | None, most: int) -> None:
+        self.host_memory, gpus = resources.host_memory(), _gpus()
+        fitting = max(1, (self.host_memory - PROCESS_BYTES) // (PROCESS_BYTES + 2**27))
+        workers = workers or min(len(gpus) or resources.cores(), most, fitting)
+        memory = min(gpus) // -(-workers // len(gpus)) if gpus else self.host_memory // workers
+        self.workforce = Workforce(workers, memory, len(gpus))
+        self._pools: dict[int, loky.ProcessPoolExecutor] = {}
+
+    def warm_up(self, module: str) -> None:
+        """Has the first few processes import a module, while their work is being prepared."""
+        for slot in range(min(self.slots(), 4)):
+            self.submit(slot, functools.partial(_import, module))
+
+    def slots(self) -> int:
+        """How many tasks may be under way."""
+        return self.workforce.workers
+
+    def submit(self, slot: int, task: Callable[[], T], paths: Sequence[str] = ()) -> Future[T]:
+        """Starts a task in a slot's process, which starts when needed, and again if it dies."""
+        with contextlib.suppress(KeyError, BrokenExecutor):
+            return self._pools[slot].submit(_perform, _pickled(task), paths)
+        self._pools[slot] = _process(environment(slot, self.workforce))
+        return self.submit(slot, task, paths)
+
+    def result(self, future: Future[T]) -> T:
+        """That of a task that has ended. It raises BrokenExecutor if the process died."""
+        try:
+            return future.result()
+        except ValueError as error:
+            raise SweepError(str(error)) from None
+
+    def close(self) -> None:
+        """Ends the processes at once."""
+        for pool in self._pools.values():
+            pool.shutdown(kill_workers=True)
+        self._pools.clear()
+
+
+class Cluster:
+    """A connection to a Dask scheduler. Its workers need jaxopts, but no shared disk."""
+
+    host_memory = sys.maxsize
+
+    def __init__(self, address: str) -> None:
+        from jaxopts.core.checks import missing_extra
+
+        try:
+            from distributed import Client
+        except ImportError:
+            raise missing_extra("a scheduler", "cluster") from None
+        try:
+            self._client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise ValueError(f"no Dask scheduler answers at {address}: {error}") from None
+
+    @functools.cached_property
+    def workforce(self) -> Workforce:
+        """Waits for a first worker, and takes the others to be like it."""
+        if not self._threads():
+            warnings.warn("the scheduler has no workers yet; waiting for one", stacklevel=1)
+        memory, gpus = self.result(self.submit(0, _describe_dask_worker))
+        return Workforce(max(1, self._threads()), memory, gpus)
+
+    def slots(self) -> int:
+        """Two tasks for each thread that there is now, so that none waits for the network."""
+        return 2 * max(1, self._threads())
+
+    def submit(self, slot: int, task: Callable[[], T], paths: Sequence[str] = ()) -> Any:
+        """Starts a task anywhere. As bytes it is opaque to Dask, which would search its fields."""
+        return self._client.submit(_perform_on_dask, _pickled(task), paths, pure=False)
+
+    def result(self, future: Any) -> Any:
+        """That of a task. Dask itself repeats one whose worker has died."""
+        try:
+            return future.result()
+        except BaseException as error:
+            if future.cancelled():
+                raise _scheduler_is_gone() from None
+            if not isinstance(error, Exception):
+                raise
+            raise SweepError(f"on the Dask cluster, {str(error).partition(chr(10))[0]}") from error
+
+    def close(self) -> None:
+        """Cancels the tasks under way, and leaves the cluster running."""
+        self._client.close()
+
+    def _threads(self) -> int:
+        try:
+            return sum(self._client.nthreads().values())
+        except Exception:
+            raise _scheduler_is_gone() from None
+
+
+Executor = Processes | Cluster
+
+
+def in_a_new_process(task: Callable[[], T], paths: Sequence[str] = (), **variables: str) -> T:
+    """The result of a task, in a process that has imported nothing yet, and ends with it."""
+    pool = _process(variables)
+    try:
+        return pool.submit(_perform, _pickled(task), paths).result()
+    except BrokenExecutor:
+        raise SweepError("a new process died while it imported what the sweep needs") from None
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+def environment(slot: int, workforce: Workforce) -> dict[str, str]:
+    """The variables that a local worker gets beside its parent's."""
+    variables = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    if "jax" in sys.modules:  # whose cache the user may have set up in code
+        settings = sys.modules["jax"].config.values
+        for name in _CACHE_SETTINGS:
+            variables[name.upper()] = "" if settings[name] is None else str(settings[name])
+    if not workforce.gpus:
+        # One XLA thread is as fast as a pinned core, and two sweeps can't pin the same one.
+        return variables | {"JAX_PLATFORMS": "cpu", "PJRT_NPROC": "1"}
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    gpus = visible.split(",") if visible else [str(gpu) for gpu in range(workforce.gpus)]
+    if platforms := os.environ.get("JAX_PLATFORMS"):  # the CPU checks the GPU's kernels
+        variables["JAX_PLATFORMS"] = platforms + ",cpu" * ("cpu" not in platforms)
+    return variables | {"CUDA_VISIBLE_DEVICES": gpus[slot % workforce.gpus]}
+
+
+def _gpus() -> list[int]:
+    """The free memory of each GPU. Another process looks, so that this one stays off them."""
+    if os.environ.get("JAX_PLATFORMS") == "cpu" or not importlib.util.find_spec("jax_plugins"):
+        return []
+    try:  # not every allocator knows its limit
+        return in_a_new_process(resources.free_memory_of_gpus, XLA_PYTHON_CLIENT_ALLOCATOR="bfc")
+    except ValueError as error:
+        raise ValueError(
+            f"JAX can't start ({error}); set JAX_PLATFORMS=cpu to use the CPU"
+        ) from None
+
+
+def _process(variables: dict[str, str]) -> loky.ProcessPoolExecutor:
+    """One process, which needs no `__main__` guard. Loky would take compiled code for a leak."""
+    always = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}
+    start: Any = {"initializer": _start, "initargs": (os.getpid(),)}
+    return loky.ProcessPoolExecutor(1, env=always | variables, **start)
+
+
+def _start(parent: int) -> None:
+    def follow_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(0)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    gc.set_threshold(100_000)  # imports and tracing make many objects, and little garbage
+    os.dup2(2, 1)  # what users' code prints must not get among the results
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"  # type: ignore[assignment]
+    threading.Thread(target=follow_parent, daemon=True).start()
+
+
+def _pickled(task: Callable[[], Any]) -> bytes:
+    try:
+        return cloudpickle.dumps(task)
+    except (pickle.PicklingError, TypeError) as error:
+        raise ValueError(
+            f"an object can't be sent to a worker ({error}); put it in a module"
+        ) from None
+
+
+def _import(module: str) -> None:
+    importlib.import_module(module)
+
+
+def _perform(task: bytes, paths: Sequence[str]) -> Any:
+    from jaxopts.sweeps.spec.names import calling_users_code
+
+    sys.path.extend(path for path in paths if path not in sys.path)
+    with calling_users_code("a worker"):
+        return pickle.loads(task)()
+
+
+def _perform_on_dask(task: bytes, paths: Sequence[str]) -> Any:
+    from distributed import get_worker
+
+    # As for local workers. It has an effect only before JAX's backend starts.
+    os.environ.setdefault("PJRT_NPROC", str(get_worker().state.nthreads))
+    return _perform(task, paths)
+
+
+def _describe_dask_worker() -> tuple[int, int]:
+    """The memory for each of its threads, and whether it has a GPU."""
+    from distributed import get_worker
+
+    worker, gpus = get_worker(), resources.free_memory_of_gpus()
+    host_memory = worker.memory_manager.memory_limit or resources.host_memory()
+    return min(gpus, default=host_memory) // worker.state.nthreads, int(bool(gpus))
+
+
+def _scheduler_is_gone() -> SweepError:
+    return SweepError("the Dask scheduler is gone; finished runs are kept, so run it again")

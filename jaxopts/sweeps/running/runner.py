@@ -1,0 +1,210 @@
+"""Runs sweeps: finds what is missing, has workers compute it, and stores it."""
+
+import contextlib
+import os
+import shutil
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import xarray as xr
+
+from jaxopts.results.summary import Summary
+from jaxopts.core.checks import check_count, naming
+from jaxopts.core.files import write_csv
+from jaxopts.sweeps.spec.names import importing_from
+from jaxopts.sweeps.store import folder as store
+from jaxopts.sweeps.store.dataset import as_dataset, in_memory
+from jaxopts.sweeps.running.executors import PROCESS_BYTES, Cluster, Executor, Processes
+from jaxopts.sweeps.user_code.fingerprints import with_own_code
+from jaxopts.sweeps.plan.groups import groups_of
+from jaxopts.sweeps.plan.inputs import opened, with_own_methods
+from jaxopts.sweeps.plan.schedule import Sweep, computed, share_of, sized
+from jaxopts.sweeps.spec.reading import parse, read_spec
+
+SpecSource = str | os.PathLike[str] | Mapping[str, Any]
+
+_MAX_WORKERS = 1024
+_SHARD_OVERHEAD_BYTES = 20_000
+
+
+def run(
+    spec: SpecSource,
+    out: str | os.PathLike[str],
+    *,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    part: tuple[int, int] | None = None,
+    recompute: bool = False,
+) -> xr.Dataset:
+    """Computes the runs of a spec that the folder `out` lacks, and returns the spec's Dataset.
+
+    Args:
+        spec: a TOML file, or a dictionary with the same keys, in which a domain, an agent, a
+            function or an option set may stand in place of a name.
+        out: the result folder. It also gets `table.csv`.
+        workers: the number of local processes; by default one for each GPU, or else each core.
+        scheduler: the address of a Dask scheduler, whose workers then do the work.
+        part: (I, N) computes only the I-th of N equal shares.
+        recompute: whether to redo the configurations whose own code has changed, and not refuse.
+    """
+    sweep = open_sweep(spec, Path(out), part, recompute=recompute)
+    with contextlib.closing(executor_for(workers, scheduler)) as executor:
+        (dataset,) = Schedule([sweep], executor).carry_out()
+    return in_memory(dataset)
+
+
+def executor_for(workers: int | None, scheduler: str | None) -> Executor:
+    """Local processes, or a Dask cluster."""
+    if workers is not None:
+        check_count("workers", workers, 1, _MAX_WORKERS)
+        if scheduler is not None:
+            raise ValueError("give either workers or a scheduler, which has its own workers")
+    return Cluster(scheduler) if scheduler else Processes(workers, _MAX_WORKERS)
+
+
+def open_sweep(
+    source: SpecSource,
+    folder: Path,
+    part: tuple[int, int] | None = None,
+    *,
+    recompute: bool = False,
+    repair: bool = True,
+    base: Path = Path(),
+) -> Sweep:
+    """Checks a spec and its folder, and finds the runs to compute. `base` is for a dictionary."""
+    if part is not None:
+        if np.shape(part) != (2,):
+            raise ValueError(f"part must be a pair (I, N), not {part!r}")
+        check_count("the N of part I/N", part[1])
+        check_count("the I of part I/N", part[0], 0, part[1])
+    place: Any = contextlib.nullcontext()
+    if isinstance(source, Mapping):
+        spec = parse(source)
+    else:
+        spec, place, base = read_spec(Path(source)), naming(source), Path(source).parent
+    paths = tuple(dict.fromkeys(str(path.resolve()) for path in (base, Path())))
+    with place, importing_from(paths), jax.enable_x64(False), jax.default_device("cpu"):
+        experiment, worlds = opened(spec, base)
+        experiment, examples = with_own_methods(experiment, worlds)
+        groups = groups_of(experiment, worlds, examples)
+        experiment, own_code = with_own_code(experiment, groups, worlds, paths)
+    store.check_vacant(folder, ours=store.holds_sweep(folder))
+    todo = store.scan(folder, experiment, repair=repair, recompute=recompute).missing
+    if part is not None:
+        todo &= share_of(experiment, groups, part)
+    return Sweep(
+        folder=folder,
+        experiment=experiment,
+        groups=groups,
+        own_code=own_code,
+        import_paths=paths,
+        todo=todo,
+    )
+
+
+class Schedule:
+    """The work that some sweeps still need, and who will do it. It refuses what can't fit.
+
+    Attributes:
+        runs: the runs to compute.
+        steps: their primitive steps.
+        shards: the files that they fill.
+        compilations: the shapes, each of which a worker compiles at most once.
+        workers: those that will get a shard.
+        worker_bytes: about how much memory each takes.
+        disk_bytes: about how much the new shards take.
+    """
+
+    def __init__(self, sweeps: Sequence[Sweep], executor: Executor) -> None:
+        self.sweeps, self.executor, self.gpus = sweeps, executor, executor.workforce.gpus
+        self.work = work = sized(sweeps, executor.workforce)
+        self.runs, self.shards = sum(w.runs for w in work), sum(w.shard_count for w in work)
+        self.steps = sum(w.runs * w.sweep.experiment.spec.steps for w in work)
+        self.compilations = len({w.shape for w in work})
+        self.workers = min(executor.workforce.workers, self.shards)
+        self.worker_bytes = max(
+            (PROCESS_BYTES + w.batch * w.group.run_bytes for w in work), default=0
+        )
+        self.disk_bytes = sum(
+            w.runs * w.stored_run_bytes
+            + w.shard_count * (_SHARD_OVERHEAD_BYTES + len(w.sweep.experiment.to_json))
+            for w in work
+        )
+        self._check_room()
+
+    def carry_out(self, advance: Callable[[int], None] = lambda runs: None) -> list[xr.Dataset]:
+        """Computes and stores the shards, telling `advance` of each, and writes the tables."""
+        unused = {}
+        for sweep in self.sweeps:
+            with _writing(sweep):
+                unused[sweep.folder] = store.claim(sweep.folder, sweep.experiment)
+        try:
+            for work, result in computed(self.work, self.executor):
+                contents = result.variables, result.versions, work.group.measures.by_name
+                store.write_shard(work.sweep.folder, work.sweep.experiment, *contents)
+                unused.pop(work.sweep.folder, None)
+                advance(len(result.variables["config"]))
+        except BaseException:
+            # A spec that got no results doesn't bind its folder.
+            for record in filter(None, unused.values()):
+                record.unlink(missing_ok=True)
+            raise
+        finally:
+            self.executor.close()
+        return [_finished(sweep) for sweep in self.sweeps]
+
+    def _check_room(self) -> None:
+        needed = self.workers * (PROCESS_BYTES if self.gpus else self.worker_bytes)
+        if needed > (limit := self.executor.host_memory):
+            raise ValueError(
+                f"the workers need about {needed / 1e9:.1f} GB, but this process may use only "
+                f"{limit / 1e9:.1f} GB; use fewer workers, or ask for more memory"
+            )
+        folder = self.sweeps[0].folder.absolute()
+        free = shutil.disk_usage(next(p for p in (folder, *folder.parents) if p.exists())).free
+        if self.disk_bytes > free:
+            raise ValueError(
+                f"the results need about {self.disk_bytes / 1e6:,.1f} MB, but the disk of {folder} "
+                f"has only {free / 1e6:,.1f} MB of space; lower points or seeds, or choose another "
+                "folder"
+            )
+
+
+def _writing(sweep: Sweep) -> contextlib.AbstractContextManager[None]:
+    """A sweep that has nothing to compute needs only to read its folder."""
+    return contextlib.nullcontext() if sweep.todo.any() else store.unless_read_only()
+
+
+def _finished(sweep: Sweep) -> xr.Dataset:
+    """Writes the table once every run is done, so the last of several parts has the last word."""
+    stored = store.scan(sweep.folder)
+    summary = everything = Summary(as_dataset(stored))
+    if stored.experiment.to_json != sweep.experiment.to_json:  # the folder holds more
+        summary = Summary(as_dataset(store.scan(sweep.folder, sweep.experiment, recompute=True)))
+    if summary.complete:
+        with _writing(sweep):
+            write_csv(sweep.folder / store.TABLE, everything.rows)
+    if overflowed := int(summary.overflowed.sum()):
+        warnings.warn(
+            f"the total reward of {overflowed:,} runs is not finite, so their configurations "
+            "have no mean; sweeps compute in float32, so use smaller rewards",
+            stacklevel=1,
+        )
+    if stranded := int(summary.stranded.sum()):
+        warnings.warn(
+            f"{stranded:,} runs were stranded in a state with no choice, so their configurations "
+            "have no score; offer the primitive actions there, or end the episode",
+            stacklevel=1,
+        )
+    for name in ("jaxopts", "jax", "machine", "device", "backend"):
+        if len(found := {versions[name] for versions in stored.versions if name in versions}) > 1:
+            mix = f"{name} {' and '.join(sorted(found))}"
+            warnings.warn(
+                f"the runs were computed with {mix}, so are not reproducible bit for bit",
+                stacklevel=1,
+            )
+    return summary.dataset

@@ -1,0 +1,212 @@
+"""What a worker does: computes the runs of one shard, a batch at a time."""
+
+import dataclasses
+import operator
+import platform
+import sys
+import warnings
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import jaxlib
+import numpy as np
+
+from jaxopts._version import __version__
+from jaxopts.engine.learn import learn
+from jaxopts.engine.transfer import Changes, Goals, learn_changing
+from jaxopts.compiler import guard
+from jaxopts.compiler.primitive import Backend, FallbackWarning, gpu_doubt
+from jaxopts.core.options import OptionSet
+from jaxopts.core.options.padding import padded
+from jaxopts.core.pytrees import jit_by_class
+from jaxopts.domains.domain import Domain, named_task
+from jaxopts.sweeps.user_code.own_code import OwnCode
+from jaxopts.sweeps.plan.experiment import Config
+from jaxopts.sweeps.plan.groups import Group
+from jaxopts.sweeps.plan.recordings import concatenated, stored_records
+from jaxopts.sweeps.plan.sources import OPTIONS, RUNS, batch_axes, run_words
+from jaxopts.sweeps.spec.reading import Spec
+
+Variables = dict[str, np.ndarray]
+
+
+class Result(NamedTuple):
+    """A shard's variables, and the packages and device that decide their last bits."""
+
+    variables: Variables
+    versions: dict[str, str]
+
+
+class _Settings(NamedTuple):
+    """The numbers of a configuration that may differ between the runs of a batch."""
+
+    agent: Any
+    discount: Any
+    episode_limit: Any
+    changes: Changes | None
+    varying: list[dict[str, Any]]
+
+
+class _Common(NamedTuple):
+    """What all runs of a group have."""
+
+    world: Domain
+    later_goals: Goals | None
+    episodes: int | None
+    recorders: tuple[Any, ...]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Shard:
+    """Some `runs` [runs, 3] of a group: their configurations, tasks and seeds.
+
+    They are computed `batch` at a time, and the last batch is padded. Of the `spec` it has only
+    the numbers, and of the experiment's `configs` only its own.
+    """
+
+    spec: Spec
+    group: Group
+    own_code: OwnCode
+    configs: dict[int, Config]
+    runs: np.ndarray
+    batch: int
+
+    def __call__(self) -> Result:
+        """Computes them."""
+        # The coordinator has given any warning about the back end of a CPU already.
+        action: Any = "default" if guard.gpu() else "ignore"
+        with (
+            jax.enable_x64(False),
+            warnings.catch_warnings(action=action, category=FallbackWarning),
+        ):
+            if not _learners or _learners[0].group.token != self.group.token:
+                self.own_code.install()
+                _learners[:] = [_Learner(self.spec, self.group)]
+            variables = self._variables(_learners[0])
+        index = dict(zip(("config", "task", "seed"), self.runs.T, strict=True))
+        versions = {
+            "jaxopts": __version__,
+            "jax": jax.__version__,
+            "jaxlib": jaxlib.__version__,
+            "numpy": np.__version__,
+            "python": platform.python_version(),
+            "machine": platform.machine(),
+            "device": jax.local_devices()[0].device_kind,
+            "backend": _learners[0].backend.replace("compiled", "auto"),  # they give the same bits
+        }
+        return Result(index | {"goal": self.group.goals[index["task"]]} | variables, versions)
+
+    def _variables(self, learner: "_Learner") -> Variables:
+        numbers, config = np.unique(self.runs[:, 0], return_inverse=True)
+        settings = [self._settings(self.configs[number]) for number in numbers.tolist()]
+        stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *settings)
+        batches, done, count = [], 0, len(config)
+        while done < count:
+            runs = np.minimum(done + np.arange(min(self.batch, learner.most)), count - 1)
+            own = jax.tree.map(operator.itemgetter(config[runs]), stacked)
+            try:
+                batches.append(learner.run(own, *self.runs[runs, 1:].T))
+                done += len(runs)
+            except (jax.errors.JaxRuntimeError, ValueError) as error:
+                if "RESOURCE_EXHAUSTED" not in str(error) or len(runs) == 1:
+                    raise
+                learner.most = -(-len(runs) // 2)  # the device's memory ran out
+        return jax.tree.map(lambda *parts: concatenated(*parts)[:count], *batches)
+
+    def _settings(self, config: Config) -> _Settings:
+        varying = [
+            {name: value for name, value in part.arguments.items() if name in source.traits.varying}
+            for source, part in zip(self.group.sources, config.options.parts, strict=True)
+        ]
+        agent, given = config.agent.result(), config.transfer
+        changes = Changes(given.steps, given.episodes, given.keep) if given else None
+        return _Settings(agent, config.discount, config.episode_limit, changes, varying)
+
+
+class _Learner:
+    """Learns a group's batches. It keeps the world on the device, and the `most` runs that fit."""
+
+    def __init__(self, spec: Spec, group: Group) -> None:
+        recorders = tuple(call.result() for call in spec.record)
+        self.on_host = _Common(group.world, group.later_goals, spec.episodes, recorders)
+        self.spec, self.group, self.common = spec, group, jax.device_put(self.on_host)
+        self.most, self.backend = sys.maxsize, spec.backend
+        self.on_trial = spec.backend != "xla" and guard.gpu() is not None
+
+    def run(self, settings: _Settings, task: np.ndarray, seed: np.ndarray) -> Variables:
+        spec, group, sets = self.spec, self.group, []
+        for number, source in enumerate(group.sources):
+            owner = task * (source.traits.one_set_per == "run")
+            set_keys = run_words(spec.seed, OPTIONS, number, owner, seed // spec.agents_per_set)
+            sets.append(source.draw(set_keys, group.goals[task], settings.varying[number]))
+        sharing = tuple(source.sharing for source in group.sources)
+        if group.room is not None:
+            sets, sharing = [padded(sets, group.room, len(task))], ("tables",)
+        run_keys = run_words(spec.seed, RUNS, 0, task, seed)
+        batch = run_keys, group.goals[task], settings._replace(varying=[]), sets
+
+        def learn(backend: Backend, runs: np.ndarray | None = None) -> Variables:
+            inputs: tuple[Any, ...] = self.common, *batch
+            if runs is not None:
+                inputs = self.on_host, *_chosen(batch, _axes(sharing, sets), runs)
+            results = _learn_batch(*inputs, sharing, spec.steps, spec.points, backend)
+            # What XLA works out between kernels rounds by its batch, so it can't vouch for them.
+            for name, measure in () if runs is None else group.measures.by_name.items():
+                if "point" in measure.sizes:
+                    del results[name]
+            return jax.device_get(results)
+
+        if not self.on_trial:
+            return learn(self.backend)
+        results, backend = guard.tried(learn, self.backend, spec.steps)
+        self.backend, self.on_trial = "xla" if gpu_doubt() else backend, False
+        return results
+
+
+_learners: list[_Learner] = []
+"""The last one is kept, since a worker gets a group's shards in a row."""
+
+
+@jit_by_class("sharing", "steps", "points", "backend")
+def _learn_batch(
+    common: _Common,
+    run_keys: jax.Array,
+    goals: jax.Array,
+    settings: _Settings,
+    sets: list[OptionSet],
+    sharing: tuple[str, ...],
+    steps: int,
+    points: int,
+    backend: Backend,
+) -> Variables:
+    def one(words: jax.Array, goal: jax.Array, own: _Settings, sets: list[OptionSet]) -> Any:
+        task, options = (common.world, goal, own.discount), sum(sets[1:], sets[0])
+        how: Any = {"steps": steps, "points": points, "episode_limit": own.episode_limit}
+        how |= {"episodes": common.episodes, "record": common.recorders, "backend": backend}
+        if own.changes and common.later_goals:
+            changes = own.changes, common.later_goals
+            run = learn_changing(words, task, own.agent, options, *changes, **how)
+        else:
+            key = jax.random.wrap_key_data(words, impl="threefry2x32")
+            run = learn(key, named_task(*task), own.agent, options, **how)
+        names = ["total_reward", "curve", "episodes", "decisions"]
+        names += ["steps"] * (common.episodes is not None)
+        scores = {n: getattr(run, n) for n in names} | {"stranded": run.stranded.astype(jnp.int8)}
+        return scores | stored_records(run, common.world.dynamics, own.agent, options)
+
+    return jax.vmap(one, in_axes=_axes(sharing, sets))(run_keys, goals, settings, sets)
+
+
+def _axes(sharing: tuple[str, ...], sets: list[OptionSet]) -> tuple[Any, ...]:
+    """The batch axes of the runs' keys, goals, settings and sets."""
+    return 0, 0, 0, [*map(batch_axes, sharing, sets)]
+
+
+def _chosen(batch: Any, axes: Any, runs: np.ndarray) -> Any:
+    """Some runs of a batch, on the host, so that any device can compute them."""
+
+    def part(axis: int | None, tree: Any) -> Any:
+        return tree if axis is None else jax.tree.map(operator.itemgetter(runs), tree)
+
+    return jax.device_get(jax.tree.map(part, axes, batch, is_leaf=lambda axis: axis is None))

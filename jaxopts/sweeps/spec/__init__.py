@@ -1,0 +1,1 @@
+"""Reads a spec into typed values."""

@@ -1,0 +1,264 @@
+"""Reads a spec into typed values: names spelt one way, types checked, defaults filled in.
+
+That opens no file and imports no user's code, so a stored spec is read in the same way.
+"""
+
+import itertools
+import tomllib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
+
+from jaxopts.engine.learn import MAX_STEPS
+from jaxopts.compiler.primitive import BACKENDS, Backend
+from jaxopts.core.checks import naming, plain_name, unknown
+from jaxopts.core.files import read_text
+from jaxopts.sweeps.spec.calls import Call, Section, converted, folded, is_object, read_call
+from jaxopts.sweeps.spec.names import AGENTS, DOMAINS, METHODS, NONE, RECORDERS
+
+_MAX_SPEC_BYTES = 2**22
+_Count = Annotated[int, msgspec.Meta(ge=1, le=MAX_STEPS)]
+_Fraction = Annotated[float, msgspec.Meta(ge=0, le=1)]
+
+
+class Union(NamedTuple):
+    """The option sets that an agent gets together. Most have one part."""
+
+    label: str
+    parts: tuple[Call, ...]
+
+    @property
+    def table(self) -> Section:
+        """The form that a spec gives it."""
+        if [self.label] == [part.label for part in self.parts]:
+            return self.parts[0].table
+        return {"label": self.label, "parts": [part.table for part in self.parts]}
+
+
+class Method(NamedTuple):
+    """Some agents, each of which meets each of some options."""
+
+    label: str
+    agent: tuple[Call, ...]
+    options: tuple[Union, ...]
+
+    @property
+    def table(self) -> Section:
+        """The form that a spec gives it."""
+        agents, options = ([each.table for each in side] for side in (self.agent, self.options))
+        return {"label": self.label, "agent": agents, "options": options}
+
+
+_Goals = tuple[int | tuple[int, int], ...]
+
+
+class Transfer(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True):
+    """A goal that changes every so many `steps` or `episodes`, to the next of `goals` if given."""
+
+    steps: _Count | list[_Count] | None = None
+    episodes: _Count | list[_Count] | None = None
+    keep: bool | list[bool] = True
+    goals: _Goals | None = None
+
+    def expanded(self) -> list["Transfer"]:
+        """One for each combination of its lists."""
+        names = ("steps", "episodes", "keep")
+        combinations = itertools.product(*(listed(getattr(self, name)) for name in names))
+        return [Transfer(steps=s, episodes=e, keep=k, goals=self.goals) for s, e, k in combinations]
+
+
+class Spec(msgspec.Struct, kw_only=True, frozen=True):
+    """A spec. It has either `agent` and `options`, or `method`."""
+
+    steps: _Count
+    domain: tuple[Call, ...]
+    agent: tuple[Call, ...]
+    options: tuple[Union, ...]
+    tasks: int | str | _Goals = "all"
+    seeds: _Count = 1
+    seed: Annotated[int, msgspec.Meta(ge=0, le=2**32 - 1)] = 0
+    agents_per_set: _Count = 1
+    points: Annotated[int, msgspec.Meta(ge=1, le=100_000)] = 100
+    discount: _Fraction | list[_Fraction] | None = None
+    episode_limit: _Count | list[_Count] | None = None
+    backend: Backend = "auto"
+    method: tuple[Method, ...] = ()
+    episodes: _Count | None = None
+    record: tuple[Call, ...] = ()
+    transfer: Transfer | None = None
+
+    @property
+    def methods(self) -> tuple[Method, ...]:
+        """The pairs of agents and options, in whichever way they were given."""
+        return self.method or (Method("", self.agent, self.options),)
+
+    @property
+    def table(self) -> Section:
+        """The form that a file gives it, with nothing left implicit."""
+        table = msgspec.structs.asdict(self)
+        for key in ("domain", "agent", "options", "method", "record"):
+            table[key] = [each.table for each in table[key]]
+        table["domain"] = table["domain"] if len(self.domain) > 1 else table["domain"][0]
+        table |= {
+            "episodes": self.episodes or [],
+            "transfer": msgspec.to_builtins(self.transfer or []),
+        }
+        return {key: value for key, value in table.items() if value != []}
+
+    def with_parts(self, change: Callable[[Call], Call]) -> "Spec":
+        """The spec with every part of its options changed."""
+
+        def changed(unions: tuple[Union, ...]) -> tuple[Union, ...]:
+            return tuple(Union(label, tuple(map(change, parts))) for label, parts in unions)
+
+        methods = tuple(method._replace(options=changed(method.options)) for method in self.method)
+        return msgspec.structs.replace(self, options=changed(self.options), method=methods)
+
+
+def read_spec(path: Path) -> Spec:
+    """Reads a TOML file."""
+    text = read_text(path, _MAX_SPEC_BYTES)
+    with naming(path):
+        try:
+            return parse(tomllib.loads(text))
+        except RecursionError:
+            raise ValueError("its lists or tables are nested too deeply") from None
+
+
+def parse(table: Mapping[str, Any]) -> Spec:
+    """Checks the tables of a spec."""
+    top = folded(_plain(table), "the spec")
+    types = {field.name: field.type for field in msgspec.structs.fields(Spec)}
+    for key in top.keys() - types:
+        raise unknown("key", key, types)
+    for key in ("steps", "domain"):
+        if key not in top:
+            raise ValueError(f'the key "{key}" is missing')
+    if "backend" in top:
+        top["backend"] = plain_name(converted("backend", top["backend"], str))
+        if top["backend"] not in BACKENDS:
+            raise unknown("backend", top["backend"], BACKENDS)
+    calls: Section = {"domain": _domains(top.pop("domain")), "agent": (), "options": ()}
+    calls["tasks"] = _tasks(top.pop("tasks", "all"))
+    if "transfer" in top:
+        calls["transfer"] = _transfer(folded(top.pop("transfer"), "[transfer]"))
+    if (recorders := top.pop("record", [])) != []:
+        calls["record"] = _recorders(_tables(recorders, "record"), top.get("episodes"))
+    if "method" not in top:
+        calls |= _pairs(top, "[agent]", "[[options]]")
+    elif top.keys() & {"agent", "options"}:
+        raise ValueError("give either [[method]], or [agent] and [[options]]")
+    else:
+        calls["method"] = tuple(map(_method, _tables(top.pop("method"), "[[method]]")))
+    return Spec(**calls, **{key: converted(key, value, types[key]) for key, value in top.items()})
+
+
+def listed(value: Any, default: Any = None) -> list[Any]:
+    """The values that a key sweeps."""
+    return value if isinstance(value, list) else [default if value is None else value]
+
+
+def _goals(name: str, value: Any) -> _Goals:
+    goals = converted(name, value, list)
+    kinds = [tuple[int, int] if isinstance(goal, list) else int for goal in goals]
+    what = f"each of {name}, which is a state or a cell [row, column],"
+    return tuple(map(converted, [what] * len(goals), goals, kinds))
+
+
+def _transfer(table: Section) -> Transfer:
+    types = {field.name: field.type for field in msgspec.structs.fields(Transfer)}
+    for key in table.keys() - types:
+        raise unknown("key", key, types, " in [transfer]")
+    if ("steps" in table) == ("episodes" in table):
+        raise ValueError("[transfer] needs either steps or episodes, to say how long a goal lasts")
+    goals = _goals("goals in [transfer]", table.pop("goals")) if "goals" in table else None
+    numbers = {key: converted(f"{key} in [transfer]", table[key], types[key]) for key in table}
+    return Transfer(**numbers, goals=goals)
+
+
+def _recorders(tables: list[Section], episodes: Any) -> tuple[Call, ...]:
+    calls: dict[str, Call] = {}
+    for table in tables:
+        call = read_call(table, RECORDERS, "record")
+        if episodes and plain_name(str(table.get("name"))) == "episodes" and "count" not in table:
+            call = call.with_(arguments={"count": converted("episodes", episodes, _Count)})
+        if call.size > 1:
+            raise ValueError(f"record {call.label}: a recorder's parameters can't be swept")
+        if call.label in calls:
+            raise ValueError(f"record has {call.label} twice")
+        (calls[call.label],) = call.expanded()
+    return tuple(calls.values())
+
+
+def _tasks(value: Any) -> Any:
+    if isinstance(value, list):
+        return _goals("tasks", value)
+    if isinstance(value, str) and plain_name(value) != "all":
+        raise ValueError(
+            f'tasks must be "all" or a whole number, or a list of goals, not "{value}"'
+        )
+    return "all" if isinstance(value, str) else converted("tasks", value, _Count)
+
+
+def _domains(value: Any) -> tuple[Call, ...]:
+    tables = []
+    for table in _tables(value, "[domain]"):
+        key = "map" if "map" in table else "name"
+        is_list = isinstance(table.get(key), list)
+        sources = converted(f"{key} in [domain]", table[key], list) if is_list else []
+        tables += [table | {key: source} for source in sources] or [table]
+    return tuple(read_call(table, DOMAINS, "[domain]") for table in tables)
+
+
+def _method(table: Section) -> Method:
+    pairs = _pairs(table, "the agent of [[method]]", "the options of [[method]]")
+    own = " with ".join("/".join(each.label for each in side) for side in pairs.values())
+    label = converted("label in [[method]]", table.pop("label", own), str)
+    for key in table:
+        raise unknown("key", key, ["label", "agent", "options"], " in [[method]]")
+    return Method(label, **pairs)
+
+
+def _pairs(table: Section, agents_place: str, options_place: str) -> Section:
+    """Takes the agents and the options out of a table."""
+    agents = _tables(table.pop("agent", {}), agents_place)
+    unions = _tables(table.pop("options", NONE), options_place)
+    return {
+        "agent": tuple(read_call({"name": "macro-q"} | t, AGENTS, agents_place) for t in agents),
+        "options": tuple(_union(union, options_place) for union in unions),
+    }
+
+
+def _union(table: Section, place: str) -> Union:
+    if "parts" not in table:
+        call = read_call(table, METHODS, place)
+        return Union(call.label, (call,))
+    tables = _tables(table.pop("parts"), "parts")
+    if any("parts" in part for part in tables):
+        raise ValueError("parts can't have parts of their own; list them all in one")
+    parts = tuple(read_call(part, METHODS, "parts") for part in tables)
+    label = table.pop("label", table.pop("name", "+".join(part.label for part in parts)))
+    for key in table:
+        raise unknown("key", key, [], f" in {place} with parts; parameters go inside a part")
+    return Union(converted(f"label in {place}", label, str), parts)
+
+
+def _tables(value: Any, place: str) -> list[Section]:
+    """One table or several. A name or an object stands for the table that has only that."""
+    items = converted(place, value, list) if isinstance(value, list) else [value]
+    return [folded({"name": x} if isinstance(x, str) or is_object(x) else x, place) for x in items]
+
+
+def _plain(value: Any) -> Any:
+    """A copy in plain containers, so that Python callers can give arrays, ranges and paths."""
+    if is_object(value):
+        return value
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [_plain(item) for item in value]
+    if isinstance(value, Path):
+        return str(value)
+    return value.tolist() if hasattr(value, "tolist") else value

@@ -1,0 +1,148 @@
+"""Short checks that tell the author of an agent or a discovery method what is wrong with it."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxopts.engine.agent import (
+    Experience,
+    Step,
+    check_methods,
+    check_pytree,
+    plans,
+    ranking_of,
+    table_of,
+)
+from jaxopts.engine.own_options import check_own_options, with_room
+from jaxopts.engine.step import setting_of
+from jaxopts.core.mdp import MDP
+from jaxopts.core.options import OptionSet, fit_options, no_options
+from jaxopts.discovery.traits import traits_of
+from jaxopts.domains.domain import Domain, dynamics_of
+from jaxopts.domains.grids import four_rooms
+from jaxopts.sweeps.spec.names import calling_users_code
+
+
+def check_discovery(
+    method: Callable[..., OptionSet], /, world: Domain | None = None, **parameters: Any
+) -> None:
+    """Raises a ValueError unless `method(key, world, **parameters)` is fit for a sweep.
+
+    It must return an `OptionSet` for the world, by default four rooms, and the same one for the
+    same key. It may use NumPy and Python freely, unless its `traits` say that it can be traced.
+    """
+    checked_set(method, four_rooms() if world is None else world, parameters)
+
+
+def checked_set(
+    method: Callable[..., OptionSet], world: Domain, parameters: Mapping[str, Any]
+) -> OptionSet:
+    """The set that a method gives for the key 0, once it has passed `check_discovery`."""
+    with calling_users_code("calling it as method(key, world, **parameters)"):
+        first, second = (method(jax.random.key(0), world, **parameters) for _ in range(2))
+    if not isinstance(first, OptionSet):
+        raise ValueError(f"it must return an OptionSet, not {type(first).__name__}")
+    fit_options(dynamics_of(world), first)
+    if not _are_equal(first, second):
+        raise ValueError("it gave two different sets for one key; take all randomness from the key")
+    traits = traits_of(method)
+    if traits.traced:
+        with calling_users_code("tracing it, as its traits allow,"):
+            jax.eval_shape(lambda key: method(key, world, **parameters), jax.random.key(0))
+    if traits.one_set_per == "sweep":
+        with calling_users_code("calling it with another key"):
+            second = method(jax.random.key(1), world, **parameters)
+        if not _are_equal(first, second):
+            raise ValueError('its set depends on the key, so it can\'t have one_set_per="sweep"')
+    return first
+
+
+def _are_equal(first: OptionSet, second: Any) -> bool:
+    are_alike = len({jax.tree.structure(each) for each in (first, second)}) == 1
+    return are_alike and jax.tree.all(jax.tree.map(np.array_equal, first, second))
+
+
+def check_agent(agent: Any) -> None:
+    """Raises a ValueError unless `agent` keeps the contract of `jo.agents.Agent`."""
+    check_methods(agent)
+    check_pytree("an agent", agent)
+    # Each state lacks another slot, so that no fixed answer is right.
+    available, ones = np.eye(3, 4) + np.eye(3, 4, 1) == 0, np.ones((3, 4, 1), np.float32)
+    mdp = MDP(
+        successors=ones.astype(int),
+        probabilities=ones,
+        rewards=ones,
+        available=available,
+        discount=0.9,
+    )
+    options = with_room(agent, mdp, no_options(mdp))
+    with calling_users_code("init(setting)"):
+        memory = _call(agent, "init", setting_of(mdp, options))
+    check_own_options(agent, memory)
+    if getattr(ranking_of(memory), "shape", None) != (3, 4 + options.width):
+        raise ValueError("init must return the table [S, M], or a pytree with it as its field q")
+    _check_choose(
+        agent, memory, np.hstack([available, np.asarray(ranking_of(memory))[:, 4:] > -np.inf])
+    )
+    _check_update(agent, memory, available)
+    if plans(agent):
+        with calling_users_code("needs_plan(plan(memory))"):
+            planned = _call(agent, "plan", memory)
+            needed = _call(agent, "needs_plan", planned)
+        _check_memory("plan", memory, planned, available)
+        if np.shape(needed) != () or needed.dtype != bool or needed:
+            raise ValueError("needs_plan must return one boolean, which is False after plan")
+
+
+def _call(agent: Any, method: str, *arguments: Any) -> Any:
+    return jax.jit(lambda agent, *rest: getattr(agent, method)(*rest))(agent, *arguments)
+
+
+def _check_choose(agent: Any, memory: Any, available: np.ndarray) -> None:
+    states = np.arange(60, dtype=np.int32) % len(available)
+    draws = np.random.default_rng(0).random((len(states), 2), np.float32)
+    draws[: len(available), 0] = 0  # so that even a tiny ε explores
+
+    choose = jax.vmap(lambda agent, *rest: agent.choose(*rest), (None, None, 0, 0, None))
+    with calling_users_code("choose(memory, state, draws, step)"):
+        slots = np.asarray(jax.jit(choose)(agent, memory, states, draws, jnp.int32(0)))
+    if slots.shape != states.shape or slots.dtype.kind not in "iu":
+        raise ValueError("choose must return one integer: the slot")
+    if slots.min() < 0 or slots.max() >= available.shape[1] or not available[states, slots].all():
+        raise ValueError("choose returned an unavailable slot; those are −inf in init's table")
+
+
+def _check_update(agent: Any, memory: Any, available: np.ndarray) -> None:
+    zero, two, yes = jnp.int32(0), jnp.int32(2), jnp.bool_(True)
+    experience = dataclasses.replace(
+        Experience.cut_off(zero, zero, jnp.float32(0.9), depth=1),
+        slot=two,
+        duration=jnp.int32(1),
+        reward=jnp.float32(1),
+        next_state=jnp.int32(1),
+        finished=yes,
+        episode_ended=~yes,
+        last=Step(zero, two, jnp.float32(1), jnp.float32(0.9)),
+    )
+    with calling_users_code("update(memory, experience)"):
+        after = _call(agent, "update", memory, experience)
+    _check_memory("update", memory, after, available)
+
+
+def _check_memory(method: str, memory: Any, after: Any, available: np.ndarray) -> None:
+    before_types, after_types = (
+        jax.tree.map(lambda leaf: f"{leaf.dtype}{list(leaf.shape)}", tree)
+        for tree in (memory, after)
+    )
+    if jax.tree.flatten(before_types) != jax.tree.flatten(after_types):
+        raise ValueError(
+            f"{method} must return memory like init's, {before_types}, not {after_types}"
+        )
+    if not np.isfinite(np.asarray(table_of(after))[:, : available.shape[1]][available]).all():
+        raise ValueError(
+            f"{method} put NaN or inf in an available slot; unavailable ones hold −inf"
+        )

@@ -1,0 +1,119 @@
+"""Checksums of the programs that JAX traces from a user's code.
+
+A program holds every value that the code read on the way, from a file or from anywhere else.
+"""
+
+import dataclasses
+import hashlib
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend import core
+
+from jaxopts.engine.loop import prepared
+from jaxopts.engine.agent import Experience, Setting
+from jaxopts.engine.own_options import with_room
+from jaxopts.engine.recorder import Log
+from jaxopts.engine.step import RunState, setting_of
+from jaxopts.core.mdp import MDP
+from jaxopts.core.options import OptionSet
+from jaxopts.discovery.traits import traits_of
+from jaxopts.domains.domain import Domain
+from jaxopts.sweeps.spec.calls import Call
+
+
+def _program_checksum(function: Callable[..., Any], *arguments: Any) -> str:
+    """That of a function's operations and constants, for arguments of these shapes."""
+    return values_checksum(jax.make_jaxpr(function)(*arguments))
+
+
+def values_checksum(tree: Any) -> str:
+    """That of a pytree's leaves."""
+    digest = hashlib.sha256()
+    for piece in _pieces(tree):
+        digest.update(piece + b"\n")
+    return digest.hexdigest()[:12]
+
+
+def agent_checksum(agent: Any, mdp: MDP, options: OptionSet, resumes: bool) -> str:
+    """That of an agent's own methods, without the run loop around them."""
+
+    def methods(agent: Any, setting: Setting, run: RunState, step: Experience) -> Any:
+        arguments: dict[str, tuple[Any, ...]] = {
+            "init": (setting,),
+            "choose": (run.memory, step.state, step.draws, step.step),
+            "update": (run.memory, step),
+            "interrupts": (run.memory, step.state, step.slot, step.next_state),
+            "needs_plan": (run.memory,),
+            "plan": (run.memory,),
+        }
+        if resumes:
+            arguments["resume"] = run.memory, dataclasses.replace(setting, new_task=True)
+        return [getattr(agent, name)(*own) for name, own in arguments.items() if name in dir(agent)]
+
+    return _program_checksum(methods, agent, *jax.eval_shape(_first_step, agent, mdp, options)[1:])
+
+
+def recorder_checksum(recorder: Any, agent: Any, mdp: MDP, options: OptionSet) -> str:
+    """That of a recorder's methods and fields."""
+
+    def methods(mdp: MDP, options: OptionSet, run: RunState, step: Experience) -> Any:
+        log = Log.begin(jnp.zeros(2, np.uint32), mdp, options, [recorder])
+        log = log.add(step).resumed(mdp, options)
+        return log.kept, log.read("at_point", run), log.read("result", run)
+
+    options, _, run, step = jax.eval_shape(_first_step, agent, mdp, options)
+    return _program_checksum(methods, mdp, options, run, step)
+
+
+def method_checksum(call: Call, world: Domain) -> str:
+    """That of a discovery method that can be traced, whatever its varying arguments are."""
+    keywords, world = call.keywords, jax.device_put(world)
+    varying = {
+        name: keywords[name] for name in traits_of(call.function).varying if name in keywords
+    }
+
+    def method(key: jax.Array, varying: dict[str, jax.Array]) -> OptionSet:
+        return call.function(key, world, **keywords | varying)
+
+    return _program_checksum(method, jax.random.key(0), varying)
+
+
+def _first_step(
+    agent: Any, mdp: MDP, options: OptionSet
+) -> tuple[OptionSet, Setting, RunState, Experience]:
+    options = with_room(agent, mdp, options)
+    simulator, run = prepared(jnp.zeros(2, np.uint32), mdp, agent, options)
+    return options, setting_of(mdp, options), *simulator.step(run, simulator.luck(run.step))
+
+
+def _pieces(tree: Any) -> Iterator[bytes]:
+    """A printed jaxpr would leave out the values of its arrays."""
+    for leaf in jax.tree.leaves(tree):
+        if isinstance(leaf, core.ClosedJaxpr):
+            yield from _pieces([leaf.consts, *_operations(leaf.jaxpr)])
+        elif isinstance(leaf, core.Jaxpr):
+            yield from _pieces([*_operations(leaf)])
+        elif isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+            yield from _pieces(jax.random.key_data(leaf))
+        elif hasattr(leaf, "__array__") and not isinstance(leaf, type):
+            yield repr(np.shape(leaf)).encode() + np.asarray(leaf).tobytes()
+        elif not callable(leaf):  # such as a rule for derivatives, which no run uses
+            yield re.sub(r" at 0x\w+", "", repr(leaf)).encode()
+
+
+def _operations(jaxpr: core.Jaxpr) -> Iterator[Any]:
+    """Each primitive with its parameters and inputs. Variables are numbered in order."""
+    numbers = {name: (0, n) for n, name in enumerate([*jaxpr.constvars, *jaxpr.invars])}
+
+    def operands(atoms: Any) -> list[Any]:
+        return [a.val if isinstance(a, core.Literal) else f"v{numbers[a]}" for a in atoms]
+
+    for number, equation in enumerate(jaxpr.eqns, 1):
+        yield equation.primitive.name, dict(equation.params), operands(equation.invars)
+        numbers |= {name: (number, n) for n, name in enumerate(equation.outvars)}
+    yield operands(jaxpr.outvars)

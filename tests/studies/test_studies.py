@@ -1,0 +1,216 @@
+"""The other studies, against the values of independent implementations.
+
+Each has a reduced run, which goes through all of its code, and a whole one, which is slow.
+"""
+
+import functools
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import as_users_run, invoke
+
+import jaxopts as jo
+from jaxopts.studies.small_world_theory import hops
+from jaxopts.studies.small_world_theory import value_gaps
+from jaxopts.results.statistics import Estimate
+from jaxopts.studies import figures as papers
+from jaxopts.studies.lifelong import next_steps as lifelong_next_steps
+from jaxopts.studies.lifelong import replacing as lifelong_replacing
+from jaxopts.studies.small_world_budget import on_the_fly as small_world_on_the_fly
+from jaxopts.studies.small_world import targets as small_world_targets
+from jaxopts.studies import lifelong, small_world, small_world_budget, small_world_exponent
+from jaxopts.studies.study import verdict_of
+
+# Means and standard errors of the total reward.
+FIGURE_5 = {0: 18.7, 0.5: 18.8, 0.75: 18.7, 1: 18.5, 1.5: 17.2, 2: 15.6, 3: 11.8, 4: 9.5, 6: 7.7}
+FIGURE_5 = {r: (1000 * mean, 200) for r, mean in FIGURE_5.items()}
+FIGURE_6 = {
+    "learnt-small-world": {1e5: (-39_100, 450), 1e6: (19_400, 450), 1e7: (22_100, 450)},
+    "learnt-betweenness": {1e5: (-37_300, 450), 1e6: (14_500, 450), 1e7: (17_100, 450)},
+}
+TARGETS = {  # with the standard errors of Table 1's reference, and of their rounding
+    ("open-grid", "d ≥ 1"): (-31_600, 70),
+    ("four-rooms", "d ≥ 1"): (11_400, 220),
+    ("taxi", "d ≥ 1"): (-7_800, 115),
+    ("four-rooms", "2 ≤ d ≤ 16^(1/r)"): (9_300, 220),
+}
+LIFELONG = {
+    "pac": (12_324, 102),
+    "none": (11_278, 137),
+    "hand-coded": (14_738, 121),
+    "policy-blocks": (11_658, 103),
+    "pruned": (12_621, 115),
+}
+
+
+def assert_row_agrees(row, reference):
+    error = (row["high"] - row["mean"]) / 2
+    assert abs(row["mean"] - reference[0]) < 4 * np.hypot(error, reference[1])
+
+
+def reproduce(folder, *arguments):
+    return results(folder, as_users_run("-m", "jaxopts", "reproduce", *arguments, "--out", folder))
+
+
+def reduced(folder, study, *figures):
+    found = results(folder, invoke("reproduce", study, "--quick", "--out", folder))
+    for suffix, start in ((".png", b"\x89PNG"), (".pdf", b"%PDF")):
+        drawn = {path.stem: path.read_bytes()[:4] for path in folder.glob(f"*{suffix}")}
+        assert drawn == dict.fromkeys(figures, start)
+    return found
+
+
+def results(folder, output):
+    claims = pd.read_csv(folder / "claims.csv").set_index("claim").verdict
+    assert all(claim in output for claim in claims.index)
+    return pd.read_csv(folder / "table.csv"), claims
+
+
+@pytest.mark.parametrize(
+    ("means", "verdict"),
+    [([2, 9], "holds"), ([1.9, 9], "undecided"), ([-1.9, 9], "undecided"), ([1, -2], "fails")],
+)
+def test_a_verdict_needs_whole_intervals_on_one_side_of_zero(means, verdict):
+    assert verdict_of(*(Estimate(mean, 1, 10**6) for mean in means)) == verdict
+
+
+@pytest.mark.parametrize(("outside", "verdict"), [(0, "holds"), (2, "holds"), (3, "fails")])
+def test_published_values_may_miss_their_intervals_as_often_as_chance_explains(outside, verdict):
+    """Of 13 intervals of 95%, two or more miss with the chance 0.135, and three with 0.0245."""
+    rows = [{"low": 0, "high": 1, "published": 2 if n < outside else 0.5} for n in range(13)]
+    assert small_world.judge_values("", rows).verdict == verdict
+
+
+@pytest.mark.parametrize("study", [small_world, small_world_exponent, small_world_budget, lifelong])
+def test_every_sweep_of_a_study_gets_its_seed(study):
+    assert {spec.get("seed") for spec in study.specs(seed=7).values()} == {7}
+
+
+@pytest.mark.usefixtures("in_process", "optimising")
+def test_figure_5_with_small_maps(tmp_path, monkeypatch):
+    maps = {"four-rooms": 2, "rooms-4x4": 3}
+    maps = {name: {"name": "rooms", "per_side": n, "room_size": 2} for name, n in maps.items()}
+    monkeypatch.setattr(small_world_exponent, "_MAPS", maps)
+    monkeypatch.setattr(small_world_exponent, "_STEPS_PER_STATE", 50)
+    monkeypatch.setattr(small_world_targets, "EXPONENTS", {"four-rooms": 2.0})
+    table, claims = reduced(tmp_path, "small-world-exponent", "figure-5", "best-r")
+    for r, reference in FIGURE_5.items():
+        assert_row_agrees(table.set_index("options.r").loc[r], reference)
+    assert claims["The published returns are reproduced"] == "fails" and len(claims) == 9
+
+    sizes, bests = (pd.read_csv(tmp_path / f"{stem}.csv") for stem in ("sizes", "best-r"))
+    assert bests.states.tolist() == [20, 20, 48, 48]
+    for best in bests.itertuples():
+        rows = sizes[(sizes.domain == best.domain) & (sizes.discount == best.discount)]
+        none, rows = rows[rows.options == "none"], rows[rows.options == "small-world"]
+        winner = rows.loc[rows["mean"].idxmax()]
+        assert best.low_r <= best.best_r == winner["options.r"] <= best.high_r
+        assert best.best_gain_mean == pytest.approx(winner["mean"] - none["mean"].item(), rel=1e-3)
+    targets = pd.read_csv(tmp_path / "targets.csv").set_index(["domain", "options"])
+    for cell in [cell for cell in TARGETS if cell[0] == "four-rooms"]:
+        assert_row_agrees(targets.loc[cell], TARGETS[cell])
+
+
+@pytest.mark.usefixtures("in_process", "optimising")
+def test_figure_6_with_small_budgets(tmp_path, monkeypatch):
+    monkeypatch.setattr(small_world_on_the_fly, "_GOALS", 3)
+    table, claims = reduced(tmp_path, "small-world-budget", "figure-6", "on-the-fly")
+    table = table.set_index(["options", "options.budget"])
+    for name, references in FIGURE_6.items():
+        for budget in (1e5, 1e6):
+            assert_row_agrees(table.loc[name, budget], references[budget])
+    assert claims["On a budget of 100,000 steps, learnt-small-world beats none"] == "fails"
+    assert (pd.read_csv(tmp_path / "audit.csv").traps[::2] > 0).all()
+    agents = pd.read_csv(tmp_path / "on-the-fly.csv")
+    np.testing.assert_allclose(agents.gain_mean, agents["mean"][0] - agents["mean"], atol=1)
+    assert agents["mean"].nunique() == 4 and len(claims.filter(like="on the fly")) == 1
+
+
+@pytest.mark.usefixtures("in_process")
+def test_the_theory_on_small_lattices(tmp_path, monkeypatch):
+    for dimensions, sides in {1: (16, 256), 2: (8, 16), 3: (4, 8)}.items():
+        monkeypatch.setitem(hops.SIDES, dimensions, sides)
+    monkeypatch.setattr(hops, "_MDP_STEPS", 1000)
+    monkeypatch.setattr(value_gaps, "_SIDE", 14)
+    monkeypatch.setattr(papers, "_SHOWN_GOAL", (4, 4))
+    figures = "routing", "decisions", "lemma-1", "figure-2", "figure-3"
+    table, claims = reduced(tmp_path, "small-world-theory", *figures)
+    assert claims[-3:].tolist() == ["holds", "fails", "holds"]  # the three bounds of Lemma 1
+    lines = table[(table["domain.dimensions"] == 1) & (table["agent.epsilon"] == 0)]
+    taken = lines[lines["domain.side"] == 256].set_index("options.r")["mean"]
+    # Without contacts a route on a line would take a third of its length.
+    assert taken[1] < taken[2] < taken[3] < 256 / 3
+    assert table[table.domain == "open-grid"].runs.tolist() == [32, 32]
+
+
+@pytest.mark.usefixtures("in_process")
+def test_lifelong_learning_with_short_tasks(tmp_path, monkeypatch):
+    @functools.wraps(specs := lifelong.specs)
+    def shorter(**flags):
+        return {
+            name: spec | {"steps": min(spec["steps"], 2000), "tasks": 4}
+            for name, spec in specs(**flags).items()
+        }
+
+    monkeypatch.setattr(lifelong, "specs", shorter)
+    monkeypatch.setattr(lifelong, "explore", functools.partial(jo.explore, tasks=3, c=10))
+    monkeypatch.setattr(lifelong_next_steps, "STEPS", 500)
+    monkeypatch.setattr(lifelong_replacing, "_STEPS", 2000)
+    figures = [f"options-{name}" for name in LIFELONG if name != "none"]
+    table, claims = reduced(tmp_path, "lifelong", "reward-against-c-frozen", *figures)
+
+    sets = pd.read_csv(tmp_path / "sets.csv").set_index("options")
+    assert sets.pairs[["none", "hand-coded"]].tolist() == [832, 189]  # as in the paper
+    assert sets.bound["none"] == 832_000 and sets.loss_percent["none"] == 0
+    assert claims["pac has a smaller number of pairs than none"] == "holds" and len(claims) == 23
+    search = pd.read_csv(tmp_path / "search.csv").query("variant == 'frozen'")
+    best = search.groupby("options")["mean"].max()[[*LIFELONG]]
+    assert table.options.tolist() == [*LIFELONG]
+    np.testing.assert_allclose(table["mean"], best, rtol=1e-5)
+    assert claims["Adding options raises the bound"] == "holds"
+    assert np.isfinite(pd.read_csv(tmp_path / "next-steps.csv").reward_mean).tolist() == [True] * 4
+
+
+@pytest.mark.slow
+def test_figure_5(tmp_path):
+    table, claims = reproduce(tmp_path, "small-world-exponent")
+    for r, reference in FIGURE_5.items():
+        assert_row_agrees(table.set_index("options.r").loc[r], reference)
+    assert claims["Past r = 1.5 the reward drops steadily"] == "holds"
+    assert pd.read_csv(tmp_path / "best-r.csv").states.max() >= 2500
+    targets = pd.read_csv(tmp_path / "targets.csv").set_index(["domain", "options"])
+    for cell, reference in TARGETS.items():
+        assert_row_agrees(targets.loc[cell], reference)
+
+
+@pytest.mark.slow
+def test_figure_6(tmp_path):
+    table, claims = reproduce(tmp_path, "small-world-budget")
+    assert claims.filter(like="on the fly").tolist() == ["fails"]
+    table = table.set_index(["options", "options.budget"])
+    for name, references in FIGURE_6.items():
+        for budget, reference in references.items():
+            assert_row_agrees(table.loc[name, budget], reference)
+
+
+@pytest.mark.slow
+def test_the_theory(tmp_path):
+    claims = reproduce(tmp_path, "small-world-theory", "--quick")[1]
+    assert claims["On the largest lattice of dimension 2, r = 2 is the fastest"] == "holds"
+    assert claims["The lower bound holds for all pairs of states"] == "fails"
+
+
+@pytest.mark.slow
+def test_lifelong_learning(tmp_path):
+    table, claims = reproduce(tmp_path, "lifelong")
+    assert table.options.tolist() == [*LIFELONG]
+    for _, row in table.iterrows():
+        assert_row_agrees(row, LIFELONG[row.options])
+    assert claims["hand-coded beats pac, policy-blocks, none"] == "holds"
+    ranges = {"pac": (551, 627), "policy-blocks": (989, 1029), "pruned": (501, 526)}
+    for name, (fewest, most) in ranges.items():
+        options = jo.OptionSet.load(tmp_path / f"{name}.npz")
+        pairs = options.primitives.sum() + (options.menu >= 0).sum()
+        # The range of five draws spans about 2.3 standard deviations.
+        assert abs(pairs - (fewest + most) / 2) < 4 * (most - fewest) / 2.3
