@@ -7,14 +7,15 @@ from jaxopts._version import __version__
 
 if TYPE_CHECKING:
     from jaxopts import agents, analysis, discovery, domains, plots, records, sweeps
-    from jaxopts.engine.learn import Run, learn
-    from jaxopts.engine.rollout import Trajectory, rollout
+    from jaxopts.analysis.lifelong import LifelongRun, learn_lifelong
     from jaxopts.core.mdp import MDP
     from jaxopts.core.options import OptionSet
     from jaxopts.core.stepping import reset, step
     from jaxopts.discovery.lifelong.family import explore
     from jaxopts.domains.domain import Domain
-    from jaxopts.analysis.lifelong import LifelongRun, learn_lifelong
+    from jaxopts.engine.learn import learn
+    from jaxopts.engine.rollout import Trajectory, rollout
+    from jaxopts.engine.run import Run
     from jaxopts.planning.asynchronous import solve_asynchronously
     from jaxopts.planning.option_model import OptionModel, backup, option_model
     from jaxopts.planning.solve import Plan, evaluate, solve
@@ -57,11 +58,11 @@ __getattr__ = lazy_names(
         for name in ("agents", "analysis", "discovery", "domains", "plots", "records", "sweeps")
     }
     | {"MDP": "core.mdp", "OptionSet": "core.options", "Domain": "domains.domain"}
-    | {"explore": "discovery.family", "solve_asynchronously": "planning.asynchronous"}
+    | {"explore": "discovery.lifelong.family", "solve_asynchronously": "planning.asynchronous"}
     | dict.fromkeys(("reset", "step"), "core.stepping")
-    | dict.fromkeys(("Trajectory", "rollout"), "agents.rollout")
-    | dict.fromkeys(("Run", "learn"), "agents.loop")
-    | dict.fromkeys(("LifelongRun", "learn_lifelong"), "lifelong")
+    | dict.fromkeys(("Trajectory", "rollout"), "engine.rollout")
+    | {"Run": "engine.run", "learn": "engine.learn"}
+    | dict.fromkeys(("LifelongRun", "learn_lifelong"), "analysis.lifelong")
     | dict.fromkeys(("OptionModel", "backup", "option_model"), "planning.option_model")
     | dict.fromkeys(("Plan", "evaluate", "solve"), "planning.solve"),
 )

@@ -15,10 +15,11 @@ from typer.testing import CliRunner
 import jaxopts as jo
 from jaxopts.cli import app
 from jaxopts.core import resources
-from jaxopts.sweeps.user_code import own_code
 from jaxopts.sweeps.running import executors
+from jaxopts.sweeps.user_code import own_code
 
 KEY = jax.random.key(0)
+STORED = Path(__file__).parent / "stored"
 JAXOPTS = [sys.executable, "-m", "jaxopts"]
 
 

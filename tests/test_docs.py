@@ -18,8 +18,8 @@ from test_surface import exported, flags
 from typer.testing import CliRunner
 
 from jaxopts.cli import app
-from jaxopts.sweeps.spec.names import AGENTS, DOMAINS, METHODS, RECORDERS, defaults_of
 from jaxopts.sweeps.running.runner import open_sweep
+from jaxopts.sweeps.spec.names import AGENTS, DOMAINS, METHODS, RECORDERS, defaults_of
 from jaxopts.sweeps.spec.reading import Spec, Transfer
 
 ROOT = Path(__file__).parents[1].resolve()

@@ -9,12 +9,12 @@ import pytest
 import typer
 
 import jaxopts as jo
-from jaxopts.engine.agent import Step
 from jaxopts.agents.intra_option_q import OptionValues
-from jaxopts.engine.models.optimism import ModelMemory
 from jaxopts.agents.option_critic import LearntOptions
-from jaxopts.engine.models.tally import Tally
 from jaxopts.cli import app
+from jaxopts.engine.experience import Step
+from jaxopts.engine.models.optimism import ModelMemory
+from jaxopts.engine.models.tally import Tally
 from jaxopts.sweeps.spec.names import AGENTS, DOMAINS, METHODS, RECORDERS, defaults_of
 from jaxopts.sweeps.spec.reading import Spec, Transfer
 

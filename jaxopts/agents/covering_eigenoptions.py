@@ -2,21 +2,21 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxopts.engine.agent import Experience, Setting
+from jaxopts.engine.models.tally import MAX_ENTRIES
 from jaxopts.agents.exploring_q import ActionValues, ExploringQ
-from jaxopts.engine.models.optimism import MAX_ENTRIES
-from jaxopts.engine.models.step_tally import empty_step_tally, with_step
-from jaxopts.engine.models.tally import Tally
 from jaxopts.core.checks import check_count, check_scalar, check_whole
 from jaxopts.core.mdp import MDP
-from jaxopts.core.options import EMPTY, MAX_ROOM, OptionSet, from_tables
+from jaxopts.core.options import EMPTY, OptionSet
+from jaxopts.core.options.option_set import MAX_ROOM, from_tables
 from jaxopts.core.pytrees import checked_pytree
+from jaxopts.core.types import Count, PyTree, Rate, Scalar
+from jaxopts.engine.experience import Experience, Setting
+from jaxopts.engine.models.tally import Tally, empty_step_tally, with_step
 
 MAX_INTERVAL = MAX_SWEEPS = 2**15
 
@@ -60,11 +60,11 @@ class CoveringEigenoptions(ExploringQ):
         sweeps: how often Ψ learns from each of those steps.
     """
 
-    epsilon: Any = 0.1
-    option_chance: Any = 0.05
+    epsilon: Rate = 0.1
+    option_chance: Scalar | None = 0.05
     count: int = dataclasses.field(default=16, metadata={"static": True})
     interval: int = dataclasses.field(default=100, metadata={"static": True})
-    sweeps: Any = 100
+    sweeps: Count = 100
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -99,17 +99,17 @@ class CoveringEigenoptions(ExploringQ):
             _length=jnp.int32(0),
         )
 
-    def resume(self, memory: Any, setting: Setting) -> CoveringMemory:
+    def resume(self, memory: PyTree, setting: Setting) -> CoveringMemory:
         """Keeps all that it has learnt, beside the given options that are on offer now."""
         given = super().init(setting)._options[:, : -self.count]
         offered = jnp.concatenate([given, memory._options[:, -self.count :]], axis=1)
         return dataclasses.replace(memory, _options=offered)
 
-    def update(self, memory: Any, experience: Experience) -> CoveringMemory:
+    def update(self, memory: PyTree, experience: Experience) -> CoveringMemory:
         """Learns as `ExploringQ` does, and stores the step."""
         ended, acted = experience.terminated, (experience.duration > 0).astype(jnp.int32)
         step = jnp.stack([experience.last.state, jnp.where(ended, EMPTY, experience.next_state)])
-        learnt: Any = super().update(memory, experience)
+        learnt: PyTree = super().update(memory, experience)
         return dataclasses.replace(
             learnt,
             _tally=with_step(memory._tally, experience, (~ended).astype(experience.reward.dtype)),
@@ -139,7 +139,7 @@ class CoveringEigenoptions(ExploringQ):
         )
 
 
-def _swept(psi: jax.Array, trail: jax.Array, sweeps: Any) -> jax.Array:
+def _swept(psi: jax.Array, trail: jax.Array, sweeps: Count) -> jax.Array:
     """Ψ after Ψ(s) ← Ψ(s) + η [1_s + γ Ψ(s′) − Ψ(s)] for each step in turn, `sweeps` times over."""
 
     def learn(turn: jax.Array, psi: jax.Array) -> jax.Array:
@@ -190,7 +190,7 @@ def _differs(new: jax.Array, old: jax.Array) -> jax.Array:
     return abs(new - old) > _TOLERANCE * (new + _LEAST_GAIN)
 
 
-def _settled(function: Callable[[Any], tuple], first: Any) -> Any:
+def _settled(function: Callable[[PyTree], tuple], first: PyTree) -> PyTree:
     """Repeats a function, which gives its next argument and whether that has changed."""
     return jax.lax.while_loop(
         lambda carry: carry[1] & (carry[2] < _MAX_ITERATIONS),

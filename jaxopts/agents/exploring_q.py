@@ -5,10 +5,10 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from jaxopts.engine.agent import Experience, Setting
+from jaxopts.core.pytrees import checked_pytree
+from jaxopts.engine.experience import Experience, Setting
 from jaxopts.engine.rates import SlotRates, rate_at
 from jaxopts.engine.rows import state_value
-from jaxopts.core.pytrees import checked_pytree
 
 
 @jax.tree_util.register_dataclass
@@ -23,11 +23,6 @@ class ActionValues:
     def q(self) -> jax.Array:
         """[S, M] the actions' values, and 0 for each option on offer."""
         return jnp.concatenate([self._actions, self._options], axis=-1)
-
-    @property
-    def _ranking(self) -> jax.Array:
-        """[S, M] what a greedy choice goes by, for which an option is best only for want of one."""
-        return _ranked(self._actions, self._options)
 
 
 @checked_pytree
@@ -57,7 +52,11 @@ class ExploringQ(SlotRates):
     ) -> jax.Array:
         """A best action, or with probability ε any slot."""
         row = _ranked(memory._actions[state], memory._options[state])
-        return self._chosen(row, memory._actions.shape[1], draws, step)
+        return self._epsilon_greedy(row, memory._actions.shape[1], draws, step)
+
+    def greedy_ranking(self, memory: ActionValues) -> jax.Array:
+        """An option is best only for want of an action."""
+        return _ranked(memory._actions, memory._options)
 
     def update(self, memory: ActionValues, experience: Experience) -> ActionValues:
         """Q(s, a) ← Q(s, a) + α [r + γ max Q(s′, ·) − Q(s, a)] at each step, also in options."""

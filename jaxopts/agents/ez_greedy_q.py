@@ -1,28 +1,30 @@
 """εz-greedy exploration (Dabney, Ostrovski and Barreto 2021)."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from jaxopts.engine.agent import Experience, Setting
-from jaxopts.agents.macro_q import MacroQ, SlotValues
-from jaxopts.engine.rates import rate_at
+from jaxopts.agents.macro_q import MacroQ
 from jaxopts.core.checks import check_scalar, check_whole
 from jaxopts.core.pytrees import checked_pytree
 from jaxopts.core.streams import more_draws
+from jaxopts.core.types import Count, Scalar
+from jaxopts.engine.experience import Experience, Setting
+from jaxopts.engine.rates import SlotRates, rate_at
 
 MAX_REPEATS = 2**20
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Repeating(SlotValues):
+class Repeating:
     """The table `q` [S, M], the latest action, and how many more times it is to be taken."""
 
+    q: jax.Array
     _action: jax.Array
     _left: jax.Array
+    _actions: int = dataclasses.field(metadata={"static": True})
 
     def _repeats(self, state: jax.Array) -> jax.Array:
         return (self._left > 0) & (self.q[state, self._action] > -jnp.inf)
@@ -30,7 +32,7 @@ class Repeating(SlotValues):
 
 @checked_pytree
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
-class EzGreedyQ(MacroQ):
+class EzGreedyQ(SlotRates):
     """`MacroQ`, which takes each random action n times in a row, with P(n) ∝ n^−exponent.
 
     A repeat ends early with its episode, or where its action is not on offer. An option runs once.
@@ -43,8 +45,8 @@ class EzGreedyQ(MacroQ):
         longest: the largest n.
     """
 
-    exponent: Any = 2.0
-    longest: Any = 10_000
+    exponent: Scalar = 2.0
+    longest: Count = 10_000
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -57,22 +59,25 @@ class EzGreedyQ(MacroQ):
         zero, actions = jnp.int32(0), setting.available.shape[1]
         return Repeating(q=setting.q, _actions=actions, _action=zero, _left=zero)
 
-    def choose(self, q: Repeating, state: jax.Array, draws: jax.Array, step: jax.Array) -> Any:
+    def choose(
+        self, memory: Repeating, state: jax.Array, draws: jax.Array, step: jax.Array
+    ) -> jax.Array:
         """The action that is being repeated, or else an ε-greedy choice."""
-        return jnp.where(q._repeats(state), q._action, super().choose(q, state, draws, step))
+        chosen = self._epsilon_greedy(memory.q[state], memory._actions, draws, step)
+        return jnp.where(memory._repeats(state), memory._action, chosen)
 
-    def update(self, q: Repeating, experience: Experience) -> Repeating:
+    def update(self, memory: Repeating, e: Experience) -> Repeating:
         """Learns as `MacroQ` does, and counts a repeat down or begins one."""
-        draws, repeats = experience.draws, q._repeats(experience.state)
-        can_go_on = (experience.slot < q._actions) & experience.finished & ~experience.episode_ended
-        explored = draws[0] < rate_at(self.epsilon, experience.step, draws.dtype)
-        drawn = zeta(draws, self.exponent, self.longest, can_go_on & explored & ~repeats)
-        left = jnp.where(repeats & can_go_on, q._left, drawn) - 1
-        learnt = super().update(q, experience)
-        return dataclasses.replace(learnt, _action=experience.last.action, _left=left)
+        repeats = memory._repeats(e.state)
+        can_go_on = (e.slot < memory._actions) & e.finished & ~e.episode_ended
+        explored = e.draws[0] < rate_at(self.epsilon, e.step, e.draws.dtype)
+        drawn = zeta(e.draws, self.exponent, self.longest, can_go_on & explored & ~repeats)
+        left = jnp.where(repeats & can_go_on, memory._left, drawn) - 1
+        q = MacroQ(alpha=self.alpha).update(memory.q, e)
+        return dataclasses.replace(memory, q=q, _action=e.last.action, _left=left)
 
 
-def zeta(draws: jax.Array, exponent: Any, longest: Any, wanted: jax.Array) -> jax.Array:
+def zeta(draws: jax.Array, exponent: Scalar, longest: Count, wanted: jax.Array) -> jax.Array:
     """An n from 1 to `longest` with P(n) ∝ n^−exponent, keyed by two draws; or 1 unless `wanted`.
 
     It rounds a Pareto variable down, and corrects that by rejection, so it needs no table. At least
@@ -80,7 +85,7 @@ def zeta(draws: jax.Array, exponent: Any, longest: Any, wanted: jax.Array) -> ja
     """
     power, most = jnp.float32(exponent) - 1, jnp.float32(longest)
 
-    def excess(n: Any) -> jax.Array:
+    def excess(n: jax.Array) -> jax.Array:
         """In proportion to the chance that n is tried, over the chance that it should have."""
         return -n * jnp.expm1(-power * jnp.log1p(1 / n))
 

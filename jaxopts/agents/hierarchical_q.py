@@ -5,11 +5,12 @@ from typing import ClassVar
 
 import jax.numpy as jnp
 
-from jaxopts.engine.agent import Experience, Span
 from jaxopts.agents.intra_option_q import IntraOptionQ, OptionValues
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import EMPTY, OptionSet
+from jaxopts.core.options.questions import form_of
 from jaxopts.core.pytrees import checked_pytree
+from jaxopts.engine.experience import Experience, Span
 
 
 @checked_pytree
@@ -32,7 +33,7 @@ class HierarchicalQ(IntraOptionQ):
     def check(self, mdp: MDP, options: OptionSet) -> None:
         """Refuses stochastic policies, too."""
         super().check(mdp, options)
-        if options._tables.stochastic:
+        if form_of(options).stochastic:
             raise ValueError("HierarchicalQ needs deterministic options; use IntraOptionQ")
 
     def update(self, memory: OptionValues, experience: Experience) -> OptionValues:

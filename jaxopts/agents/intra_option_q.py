@@ -1,21 +1,21 @@
 """Intra-option Q-learning (Sutton, Precup and Singh 1999, §6)."""
 
 import dataclasses
-import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxopts.engine.agent import Experience, Setting, Span, renewed
-from jaxopts.engine.rates import SlotRates, rate_at
-from jaxopts.engine.rows import state_value
 from jaxopts.core.checks import check_switch
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import EMPTY, OptionSet
-from jaxopts.core.options.picks import distinct_picks, stop_chances
+from jaxopts.core.options.policies import distinct_policies
+from jaxopts.core.options.questions import form_of
 from jaxopts.core.pytrees import checked_pytree
+from jaxopts.engine.agent import reset_fresh_slots
+from jaxopts.engine.experience import Experience, Setting, Span
+from jaxopts.engine.rates import SlotRates, rate_at
+from jaxopts.engine.rows import state_value
 
 MAX_ENTRIES = 2**28
 
@@ -62,7 +62,10 @@ class IntraOptionQ(SlotRates):
 
     def check(self, mdp: MDP, options: OptionSet) -> None:
         """Refuses a table that would not fit."""
-        if (entries := options.num_options * math.prod(options._policy.shape[1:])) > MAX_ENTRIES:
+        picks = (
+            jax.eval_shape(lambda: options.policy).shape[-1] if form_of(options).stochastic else 1
+        )
+        if (entries := options.num_options * mdp.num_states * picks) > MAX_ENTRIES:
             raise ValueError(
                 f"intra-option learning keeps an S × O table, whose {entries:,} entries are past "
                 f"the limit of {MAX_ENTRIES:,}"
@@ -70,21 +73,18 @@ class IntraOptionQ(SlotRates):
 
     def init(self, setting: Setting) -> OptionValues:
         """All values start at 0."""
-        options, real = setting.options, setting.q.dtype
-        (picks, kinds), rows = distinct_picks(setting.available, options._tables), options._rows
-        beta = stop_chances(picks, options._tables)[rows].T
-        chances = None if picks.chances is None else picks.chances[rows].swapaxes(0, 1).astype(real)
-        narrow = np.min_scalar_type(
-            -setting.available.shape[1] - len(kinds) * bool(options._nesting)
-        )
+        options, real, actions = setting.options, setting.q.dtype, setting.available.shape[1]
+        policies, kinds = distinct_policies(setting.available, options)
+        own, chances, meanings = policies.of_option, policies.chances, policies.meanings
+        beta = policies.beta[own].T
+        chances = None if chances is None else chances[own].swapaxes(0, 1).astype(real)
+        narrow = np.min_scalar_type(-actions - (len(kinds) if form_of(options).nested else 0))
         return OptionValues(
             q=setting.q,
             running=jnp.zeros(beta.shape, real),
             _menu=options.menu,
-            _kinds=kinds[rows],
-            _picks=picks.likeliest[rows].T.astype(narrow)
-            if picks.meanings is None
-            else picks.meanings[rows],
+            _kinds=kinds[own],
+            _picks=policies.likeliest[own].T.astype(narrow) if meanings is None else meanings[own],
             _termination=beta,
             _chances=chances,
             _by_pick=None if chances is None else jnp.zeros_like(chances),
@@ -98,7 +98,7 @@ class IntraOptionQ(SlotRates):
             kept = kept.at[changed].set(False, mode="drop", wrap_negative_indices=False)
         return dataclasses.replace(
             self.init(setting),
-            q=renewed(memory.q, setting.q, setting),
+            q=reset_fresh_slots(memory.q, setting.q, setting),
             running=jnp.where(kept[None], memory.running, 0),
             _by_pick=jax.tree.map(lambda x: jnp.where(kept[None, :, None], x, 0), memory._by_pick),
         )
@@ -108,7 +108,9 @@ class IntraOptionQ(SlotRates):
     ) -> jax.Array:
         """An ε-greedy choice, with ties broken at random."""
         row, actions = memory.q[state], memory.q.shape[1] - memory._menu.shape[1]
-        return self._chosen(row[:actions] if self.primitives_only else row, actions, draws, step)
+        return self._epsilon_greedy(
+            row[:actions] if self.primitives_only else row, actions, draws, step
+        )
 
     def update(self, memory: OptionValues, experience: Experience) -> OptionValues:
         """Q(s, o) ← Q(s, o) + α [r + γ U(s′, o) − Q(s, o)] for each o with π_o(s) = a.
@@ -122,7 +124,11 @@ class IntraOptionQ(SlotRates):
         return memory
 
     def _learnt(
-        self, memory: OptionValues, span: Span, experience: Experience, caller: Any = None
+        self,
+        memory: OptionValues,
+        span: Span,
+        experience: Experience,
+        caller: jax.Array | None = None,
     ) -> OptionValues:
         """The update for one span. Given a `caller`, that waits to learn from its own span."""
         state, onward = span.state, experience.next_state

@@ -1,21 +1,20 @@
 """Tabular option-critic (Bacon, Harb and Precup 2017, Algorithm 1)."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax.typing import ArrayLike
 
-from jaxopts.engine.agent import Experience, Setting
-from jaxopts.engine.rates import Rates, rate_at
-from jaxopts.engine.rows import epsilon_greedy
 from jaxopts.core.checks import check_count, check_number, check_positive
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.pytrees import checked_pytree, selected
+from jaxopts.core.types import PyTree, Rate, Scalar
+from jaxopts.engine.experience import Experience, Setting
+from jaxopts.engine.rates import Rates, rate_at
+from jaxopts.engine.rows import epsilon_greedy
 
 MAX_COUNT = 1024
 _SCALE_FREE_TEMPERATURE = 0.5
@@ -37,7 +36,7 @@ class LearntOptions:
     termination_logits: jax.Array
     option_values: jax.Array
     action_values: jax.Array
-    _optimiser_states: Any  # of both optimisers, for each state and option
+    _optimiser_states: PyTree  # of both optimisers, for each state and option
     _temperature: jax.Array
 
     @property
@@ -59,15 +58,6 @@ class LearntOptions:
         )
         return OptionSet.room(count, states, actions).put(0, found)
 
-    @property
-    def _ranking(self) -> jax.Array:
-        """[S, A + Ω] Q_Ω. The agent chooses no action itself."""
-        can_act = (self.action_values > -jnp.inf).any(axis=-1)
-        gap = (0, 0), (self.logits.shape[-1], 0)
-        return jnp.pad(
-            jnp.where(can_act, self.option_values, -jnp.inf), gap, constant_values=-jnp.inf
-        )
-
 
 @checked_pytree
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -87,12 +77,12 @@ class OptionCritic(Rates):
         termination_optimiser: likewise.
     """
 
-    alpha: Any = 0.5
+    alpha: Rate = 0.5
     count: int = dataclasses.field(default=4, metadata={"static": True})
-    temperature: Any = None
-    margin: Any = 0.0
-    policy_optimiser: Any = 0.25
-    termination_optimiser: Any = 0.25
+    temperature: Scalar | None = None
+    margin: Scalar = 0.0
+    policy_optimiser: optax.GradientTransformation | Scalar = 0.25
+    termination_optimiser: optax.GradientTransformation | Scalar = 0.25
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -144,6 +134,12 @@ class OptionCritic(Rates):
         epsilon = rate_at(self.epsilon, step, draws.dtype)
         return memory.logits.shape[-1] + epsilon_greedy(memory.option_values[state], epsilon, draws)
 
+    def greedy_ranking(self, memory: LearntOptions) -> jax.Array:
+        """[S, A + Ω] Q_Ω. The agent chooses no action itself."""
+        can_act = (memory.action_values > -jnp.inf).any(axis=-1)
+        values = jnp.where(can_act, memory.option_values, -jnp.inf)
+        return jnp.pad(values, ((0, 0), (memory.logits.shape[-1], 0)), constant_values=-jnp.inf)
+
     def resume(self, memory: LearntOptions, setting: Setting) -> LearntOptions:
         """The options have this agent's temperature."""
         return dataclasses.replace(memory, _temperature=self.init(setting)._temperature)
@@ -155,7 +151,7 @@ class OptionCritic(Rates):
         here, there = (state, option), (experience.next_state, option)
         acted, alpha = experience.duration > 0, rate_at(self.alpha, experience.step, reward.dtype)
         policy, taken = (
-            self._steering(memory, option, state)[0],
+            self.steer_option(memory, option, state)[0],
             jnp.arange(memory.logits.shape[-1]) == action,
         )
 
@@ -191,7 +187,7 @@ class OptionCritic(Rates):
         )
 
     @property
-    def _temperature(self) -> ArrayLike:
+    def _temperature(self) -> Scalar:
         return _SCALE_FREE_TEMPERATURE if self.temperature is None else self.temperature
 
     @property
@@ -199,7 +195,7 @@ class OptionCritic(Rates):
         given = self.policy_optimiser, self.termination_optimiser
         return [x if isinstance(x, optax.GradientTransformation) else optax.sgd(x) for x in given]
 
-    def _steering(
+    def steer_option(
         self, memory: LearntOptions, option: jax.Array, state: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         """An option's policy [A] in a state, and its β."""
@@ -238,20 +234,20 @@ def _descend(
     active: jax.Array,
     slope: jax.Array,
     table: jax.Array,
-    states: Any,
-) -> tuple[jax.Array, Any]:
+    states: PyTree,
+) -> tuple[jax.Array, PyTree]:
     """A table and its optimiser states, after one step on the entries of a pair."""
     row, state = _at(pair, (table, states))
     change, state = optimiser.update(slope, state, row)
     return _put(pair, active, (table, states), (optax.apply_updates(row, change), state))
 
 
-def _at(pair: _Pair, tables: Any) -> Any:
+def _at(pair: _Pair, tables: PyTree) -> PyTree:
     """The entries of a state and an option, in each of some tables [S, Ω, …]."""
     return jax.tree.map(lambda table: table[pair], tables)
 
 
-def _put(pair: _Pair, active: jax.Array, tables: Any, entries: Any) -> Any:
+def _put(pair: _Pair, active: jax.Array, tables: PyTree, entries: PyTree) -> PyTree:
     """The tables with those entries replaced, if `active`."""
     kept = selected(active, entries, _at(pair, tables))
     return jax.tree.map(lambda table, x: table.at[pair].set(x), tables, kept)

@@ -1,18 +1,20 @@
 """Small-world options added on the fly (Chaganty, Gaur and Ravindran 2012, §6)."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxopts.engine.agent import Experience, Setting, renewed
 from jaxopts.agents.macro_q import MacroQ
-from jaxopts.engine.rates import SlotRates, rate_at
-from jaxopts.agents.steps_left import learn_steps_left
 from jaxopts.core.checks import check_count, check_number
-from jaxopts.core.options import EMPTY, OptionSet, from_tables
+from jaxopts.core.options import EMPTY, OptionSet
+from jaxopts.core.options.option_set import from_tables
 from jaxopts.core.pytrees import checked_pytree, selected
+from jaxopts.core.types import Scalar
+from jaxopts.engine.agent import reset_fresh_slots
+from jaxopts.engine.experience import Experience, Setting
+from jaxopts.engine.rates import SlotRates, rate_at
 from jaxopts.graph.kleinberg import MAX_EXPONENT, draw_by_steps
 
 _MAX_ROOM = 256
@@ -67,6 +69,7 @@ class Climbs:
     _elapsed: jax.Array  # the steps of the choice under way
     _draws: jax.Array  # those of the latest step, which are the key for drawing targets
     _task_is_over: jax.Array
+    _actions: int = dataclasses.field(metadata={"static": True})
 
 
 @checked_pytree
@@ -87,7 +90,7 @@ class SmallWorldQ(SlotRates):
             share one slot, and once all K are taken they replace the oldest task's. Static.
     """
 
-    r: Any = 0.75
+    r: Scalar = 0.75
     room: int = dataclasses.field(default=4, metadata={"static": True})
 
     def __post_init__(self) -> None:
@@ -110,14 +113,14 @@ class SmallWorldQ(SlotRates):
             _elapsed=zero,
             _draws=jnp.zeros(2, jnp.float32),
             _task_is_over=no,
+            _actions=setting.available.shape[1],
         )
 
     def choose(
         self, memory: Climbs, state: jax.Array, draws: jax.Array, step: jax.Array
     ) -> jax.Array:
         """An ε-greedy choice, with ties broken at random."""
-        assert memory.options._actions is not None
-        return self._chosen(memory.q[state], memory.options._actions, draws, step)
+        return self._epsilon_greedy(memory.q[state], memory._actions, draws, step)
 
     def interrupts(
         self, memory: Climbs, state: jax.Array, slot: jax.Array, next_state: jax.Array
@@ -151,7 +154,7 @@ class SmallWorldQ(SlotRates):
     def resume(self, memory: Climbs, setting: Setting) -> Climbs:
         """Forgets the slots of given options that have changed, and heeds a new task."""
         first = setting.q, _Notes.blank(setting.q).actions
-        q, actions = renewed((memory.q, memory._notes.actions), first, setting)
+        q, actions = reset_fresh_slots((memory.q, memory._notes.actions), first, setting)
         notes = memory._notes._replace(actions=actions)
         return dataclasses.replace(
             memory, q=q, _notes=notes, _task_is_over=jnp.bool_(setting.new_task)
@@ -196,3 +199,10 @@ class SmallWorldQ(SlotRates):
             limits=memory.limits.at[place].set(limits),
             solved=memory.solved + 1,
         )
+
+
+def learn_steps_left(steps: jax.Array, e: Experience, alpha: Scalar) -> jax.Array:
+    """TD(0) on `steps` [S], the expected steps to the episode's end, once the choice has ended."""
+    old, ahead = steps[e.state], jnp.where(e.terminated, 0, steps[e.next_state])
+    new = old + alpha * (e.duration.astype(steps.dtype) + ahead - old)
+    return steps.at[e.state].set(jnp.where(e.finished, new, old))

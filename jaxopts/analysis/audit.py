@@ -9,7 +9,10 @@ from scipy import sparse
 from jaxopts.analysis.optimality import planning_loss
 from jaxopts.core.checks import check_switch
 from jaxopts.core.mdp import MDP
-from jaxopts.core.options import OptionSet, fit_options, no_options, offered_slots
+from jaxopts.core.options import OptionSet
+from jaxopts.core.options.building import no_options
+from jaxopts.core.options.policies import offered_slots
+from jaxopts.core.options.questions import fit_options
 from jaxopts.core.pytrees import require_concrete, unchecked_replace
 from jaxopts.discovery.path_options import paths_to
 from jaxopts.domains.domain import Domain, as_domain, graph_of, named_task, task_names

@@ -12,7 +12,10 @@ from jax.typing import ArrayLike
 
 from jaxopts.core.checks import check_count, check_positive, check_scalar, check_shape
 from jaxopts.core.mdp import MDP, with_own_tables
-from jaxopts.core.options import OptionSet, fit_options, from_tables, offered_slots
+from jaxopts.core.options import OptionSet
+from jaxopts.core.options.building import on_two_copies
+from jaxopts.core.options.policies import offered_slots
+from jaxopts.core.options.questions import fit_options
 from jaxopts.core.pytrees import is_traced, unchecked_replace
 from jaxopts.planning.cost import option_cost, primitive_cost
 from jaxopts.planning.endings import walks
@@ -236,9 +239,7 @@ def _end_states(mdp: MDP, options: OptionSet | None) -> jax.Array:
         "start": mdp.start,
     }
     doubled = {name: jnp.concatenate([x, jnp.zeros_like(x)]) for name, x in tables.items()}
-    options = jax.lax.stop_gradient(options)
-    by_state = jax.tree.map(lambda x: jnp.hstack([x, x]) if x.ndim > 1 else x, options._tables)
-    twice = from_tables(jnp.vstack([options.menu] * 2), options._rows, *by_state, actions=None)
+    twice = on_two_copies(jax.lax.stop_gradient(options))
     ends = option_model(unchecked_replace(mdp, **doubled, discount=0.999), twice).transition[
         :states
     ]

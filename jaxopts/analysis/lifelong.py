@@ -7,19 +7,22 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from jaxopts.engine.agent import Agent
-from jaxopts.engine.learn import MAX_STEPS, checked_inputs, learn
 from jaxopts.agents.model_based.r_max import RMax
 from jaxopts.analysis.bounds import pair_bound
 from jaxopts.analysis.optimality import planning_loss
 from jaxopts.core.checks import check_count, check_scalar
 from jaxopts.core.mdp import MDP
-from jaxopts.core.options import EMPTY, OptionSet, slot_table
+from jaxopts.core.options import OptionSet
+from jaxopts.core.options.building import with_primitives
+from jaxopts.core.options.policies import offered_slots
 from jaxopts.core.pytrees import jit_by_class, require_concrete, unchecked_replace
 from jaxopts.core.streams import key_words
 from jaxopts.discovery.lifelong.family import SAMPLES, STEPS, TASKS, check_phase_one, explore
 from jaxopts.discovery.lifelong.pac import pac
 from jaxopts.domains.domain import Domain, as_domain
+from jaxopts.engine.agent import Agent, checked_inputs
+from jaxopts.engine.learn import learn
+from jaxopts.engine.run import MAX_STEPS
 
 _BATCH = 64
 
@@ -131,8 +134,8 @@ def _takes_family(method: Callable[..., OptionSet]) -> bool:
 
 def _filled(world: Domain, options: OptionSet) -> OptionSet:
     """The set, with all primitive actions where it offers nothing: phase 1 can miss a state."""
-    empty = (slot_table(world.dynamics, options)[0] == EMPTY).all(axis=1, keepdims=True)
-    return unchecked_replace(options, _primitives=options.primitives | empty)
+    empty = ~offered_slots(world.dynamics, options).any(axis=1, keepdims=True)
+    return with_primitives(options, options.primitives | empty)
 
 
 def _mean_task(family: list[MDP]) -> MDP:

@@ -7,17 +7,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxopts.engine.loop import advance, prepared
-from jaxopts.engine.agent import Agent, Experience
-from jaxopts.engine.learn import MAX_STEPS, checked_inputs
-from jaxopts.engine.own_options import current_options
-from jaxopts.engine.step import RunState
 from jaxopts.compiler.primitive import compiled
 from jaxopts.core.checks import check_count, check_positive, check_scalar
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.pytrees import jit_by_class
 from jaxopts.core.streams import key_words
+from jaxopts.engine.agent import Agent, Learner, checked_inputs
+from jaxopts.engine.experience import Experience
+from jaxopts.engine.loop import advance
+from jaxopts.engine.run import MAX_STEPS
+from jaxopts.engine.state import RunState, current_options
+from jaxopts.engine.step import prepared
 from jaxopts.planning.solve import evaluate, solve
 
 _LATTICE_POINTS, _LATTICE_STEP = 987, 610
@@ -84,8 +85,8 @@ def _count(
 
     def stretch(number: int, carry: tuple[RunState, _Mistakes]) -> tuple[RunState, _Mistakes]:
         run, mistakes = carry
-        policy = _current_policy(agent, run, best.q.shape)
-        values = evaluate(mdp, policy, current_options(run.memory, options)).values
+        policy = _current_policy(simulator.learner, run, best.q.shape)
+        values = evaluate(mdp, policy, current_options(run, options)).values
         mistakes = mistakes._replace(poor=values <= best.values - epsilon)
         length = jnp.minimum(every, steps - number * every).astype(jnp.int32)
         return compiled(advance, "auto", simulator, run, mistakes, length)
@@ -94,7 +95,7 @@ def _count(
     return jax.lax.fori_loop(0, -(-steps // every), stretch, (first, none))[1].steps
 
 
-def _current_policy(agent: Agent, run: RunState, shape: tuple[int, ...]) -> jax.Array:
+def _current_policy(agent: Learner, run: RunState, shape: tuple[int, ...]) -> jax.Array:
     """[S, M] the chance of each slot, by Korobov's rule for integrating over the draws."""
     generator = [pow(_LATTICE_STEP, power, _LATTICE_POINTS) for power in range(2)]
     lattice = np.outer(np.arange(_LATTICE_POINTS), generator) % _LATTICE_POINTS + 0.5

@@ -55,7 +55,9 @@ def discover(
     """Find options, audit them, and save or draw them."""
     from jaxopts import OptionSet
     from jaxopts.core.checks import check_count, naming, plain_name
-    from jaxopts.core.options import EMPTY, count_options, fit_options, for_world
+    from jaxopts.core.options import EMPTY
+    from jaxopts.core.options.building import for_world
+    from jaxopts.core.options.questions import count_options, fit_options
 
     source.check_output(out)
     source.check_output(plot, PICTURES)
@@ -90,8 +92,7 @@ def discover(
     for problem in problems:
         warnings.warn(problem, stacklevel=1)
     if plot is not None:
-        from jaxopts.plots import maps
-        from jaxopts.plots import style
+        from jaxopts.plots import maps, style
 
         title = f"{Path(source.name).name}: {method or Path(str(options)).name}"
         style.save(maps.options(world, found), plot, title=title)
@@ -153,8 +154,8 @@ def _run(calls: list[_Call], world: "Domain", seed: int) -> "list[OptionSet]":
     import jax
 
     from jaxopts.core.checks import naming
-    from jaxopts.sweeps.user_code.conformance import check_discovery
     from jaxopts.sweeps.spec.names import is_own
+    from jaxopts.sweeps.user_code.conformance import check_discovery
 
     key, sets = jax.random.key(seed), []
     for index, (name, function, parameters) in enumerate(calls):

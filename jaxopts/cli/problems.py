@@ -37,7 +37,8 @@ def solve(
     import numpy as np
 
     from jaxopts.core.checks import naming
-    from jaxopts.core.options import OptionSet, count_options, fit_options
+    from jaxopts.core.options import OptionSet
+    from jaxopts.core.options.questions import count_options, fit_options
     from jaxopts.domains.domain import goal_states
     from jaxopts.planning import solve as planning
 
@@ -79,8 +80,7 @@ def solve(
         )
         warnings.warn(f"not converged; {advice}", stacklevel=1)
     if plot is not None:
-        from jaxopts.plots import maps
-        from jaxopts.plots import style
+        from jaxopts.plots import maps, style
 
         title = f"{Path(source.name).name}, γ = {float(mdp.discount):g}"
         style.save(maps.values(world, plan, choices, goal=goals), plot, title=title)
@@ -117,7 +117,6 @@ def info(source: Source, as_json: Json = False, plot: Plot = None) -> None:
     }
     show(facts, as_json)
     if plot is not None:
-        from jaxopts.plots import maps
-        from jaxopts.plots import style
+        from jaxopts.plots import maps, style
 
         style.save(maps.domain(world), plot, title=Path(source.name).name)

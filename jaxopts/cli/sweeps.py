@@ -10,8 +10,8 @@ import typer
 from jaxopts.cli.printing import carry_out, print_facts, print_table, size
 
 if TYPE_CHECKING:
-    from jaxopts.results.summary import Summary
     from jaxopts.plots.selection import Selection
+    from jaxopts.results.summary import Summary
     from jaxopts.sweeps.running.runner import Schedule
 
 _MAX_ROWS = 40
@@ -89,8 +89,8 @@ def report(
     ] = None,
 ) -> None:
     """Write a sweep's tables, plots and HTML page into its folder."""
-    from jaxopts.reports.report import PAGE, sweep_folders, write_report
     from jaxopts.plots.selection import select
+    from jaxopts.reports.report import PAGE, sweep_folders, write_report
 
     for sweep in sweep_folders(folder):
         summary = write_report(sweep, measure, only, baseline, best)

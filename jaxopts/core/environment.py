@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from jaxopts.compiler.primitive import Backend, compiled
 from jaxopts.core.alias import alias_draw, alias_table
 from jaxopts.core.goal import Goal, outcome_with_goals
-from jaxopts.core.mdp import MDP, parted
+from jaxopts.core.mdp import MDP, split_goal
 from jaxopts.core.starts import Starts
 
 
@@ -62,7 +62,7 @@ class Environment(NamedTuple):
     @classmethod
     def of(cls, task: MDP, backend: Backend = "auto") -> "Environment":
         """The tables of a task."""
-        mdp, goal = parted(task)
+        mdp, goal = split_goal(task)
         of_each_pair = jax.vmap(jax.vmap(functools.partial(compiled, alias_table, backend)))
         outcomes = of_each_pair(jax.lax.stop_gradient(mdp.probabilities))
         return cls(

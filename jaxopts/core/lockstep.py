@@ -11,6 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax.custom_batching import custom_vmap
 
+from jaxopts.core.types import Flag
+
 
 @custom_vmap
 def in_any_run(flag: jax.Array) -> jax.Array:
@@ -33,7 +35,7 @@ def unless_idle(function: Callable[[Any], Any], busy: jax.Array, memory: Any) ->
 
 
 def where_needed(
-    function: Callable[[Any, Any], Any], needed: jax.Array, parameters: Any, memory: Any
+    function: Callable[[Any, Any], Any], needed: Flag, parameters: Any, memory: Any
 ) -> Any:
     """`function(parameters, memory)` if `needed`, or else `memory`.
 
@@ -49,7 +51,9 @@ def where_needed(
         return [results[n] for n in changed]
 
     jax.eval_shape(changes, inputs)
-    results = _each(changes, changed)(needed[None], [jnp.asarray(leaf)[None] for leaf in inputs])
+    results = _each(changes, changed)(
+        jnp.asarray(needed)[None], [jnp.asarray(leaf)[None] for leaf in inputs]
+    )
     for place, result in zip(changed, results, strict=True):
         inputs[place] = result[0]
     return jax.tree.unflatten(structure, inputs)[0]

@@ -291,7 +291,7 @@ def _fields_to_pad(task: MDP) -> dict[str, Any]:
 
     If the goal is the only start, any other state serves. That must not come to mean an added one.
     """
-    mdp, goal = parted(task)
+    mdp, goal = split_goal(task)
     xp: Any = jnp if is_traced(mdp.start, goal) else np
     elsewhere = (xp.asarray(mdp.start) > 0) & (
         np.arange(mdp.num_states) + 1 != xp.asarray(goal.number)
@@ -318,12 +318,12 @@ def with_own_tables(task: MDP) -> MDP:
         return task
     if not is_traced(number) and not np.asarray(number).any():
         return task
-    mdp, goal = parted(task)
+    mdp, goal = split_goal(task)
     is_goal = at_once(lambda n: jax.nn.one_hot(n - 1, mdp.num_states, dtype=bool), number)
     return with_goals(mdp, is_goal, goal)
 
 
-def parted(task: MDP) -> tuple[MDP, Goal]:
+def split_goal(task: MDP) -> tuple[MDP, Goal]:
     """A task's tables without the goal that stands beside them, and that goal."""
     goal = task._goal
     return unchecked_replace(task, _goal=_no_goal(goal.reward.dtype, goal.number.shape)), goal

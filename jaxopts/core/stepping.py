@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 from jaxopts.core.checks import check_count
 from jaxopts.core.goal import outcome_with_goals
-from jaxopts.core.mdp import MDP, check_one_task, parted
+from jaxopts.core.mdp import MDP, check_one_task, split_goal
 from jaxopts.core.pytrees import as_given, is_traced, unfoldable
 from jaxopts.core.starts import Starts
 from jaxopts.core.streams import key_words, open_uniform, threefry, uniform
@@ -65,7 +65,7 @@ def _index(name: str, value: Any, count: int) -> Any:
 
 @jax.jit
 def _reset(words: jax.Array, task: MDP) -> jax.Array:
-    mdp, goal = parted(task)
+    mdp, goal = split_goal(task)
     return Starts.of(unfoldable(mdp.start), goal, "xla").draw(threefry(words, 0, _RESET)[0])
 
 
@@ -73,9 +73,9 @@ def _reset(words: jax.Array, task: MDP) -> jax.Array:
 def _step(
     words: jax.Array, task: MDP, state: jax.Array, action: jax.Array
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
-    mdp, goal = parted(task)
-    luck, noise = threefry(words, 0, _STEP)
-    outcome = state, action, _draw(mdp.probabilities[state, action], luck)
+    mdp, goal = split_goal(task)
+    outcome_bits, noise = threefry(words, 0, _STEP)
+    outcome = state, action, _draw(mdp.probabilities[state, action], outcome_bits)
     arrival = mdp.successors[outcome]
     leaves, enters = goal.is_at(state), goal.is_at(arrival)
     reward, terminated = outcome_with_goals(

@@ -35,6 +35,18 @@ def threefry(words: jax.Array, first: ArrayLike, second: ArrayLike) -> tuple[jax
     return threefry_rounds(words[0], words[1], *counters)
 
 
+def hashed(*arrays: ArrayLike) -> jax.Array:
+    """A 32-bit hash of the elements at each place of some arrays, which count as float32 or int."""
+    word = jnp.uint32(0x9E3779B9)
+    for array in jnp.broadcast_arrays(*arrays):
+        is_whole = jnp.issubdtype(array.dtype, jnp.integer)
+        word += array.astype(jnp.uint32) if is_whole else array.astype(jnp.float32).view(jnp.uint32)
+        for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):  # MurmurHash3's last step
+            word = (word ^ (word >> shift)) * jnp.uint32(factor)
+        word ^= word >> 16
+    return word
+
+
 def uniform(bits: jax.Array) -> jax.Array:
     """A float32 in [0, 1) from the top 24 of 32 random bits."""
     return (bits >> 8).astype(jnp.int32).astype(jnp.float32) * 2.0**-24

@@ -7,11 +7,11 @@ from jaxopts.discovery.doors import doors
 from jaxopts.discovery.eigenoptions import eigenoptions
 from jaxopts.discovery.experience import learnt_betweenness, learnt_small_world
 from jaxopts.discovery.lifelong.hand_coded import hand_coded
+from jaxopts.discovery.lifelong.pac import pac, pruned
+from jaxopts.discovery.lifelong.policy_blocks import policy_blocks
 from jaxopts.discovery.louvain import louvain
 from jaxopts.discovery.moving import moving
-from jaxopts.discovery.lifelong.pac import pac, pruned
 from jaxopts.discovery.planning_time import planning_time
-from jaxopts.discovery.lifelong.policy_blocks import policy_blocks
 from jaxopts.discovery.repeat import repeat
 from jaxopts.discovery.reward_respecting import reward_respecting
 from jaxopts.discovery.search.searched import searched

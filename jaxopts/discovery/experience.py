@@ -10,13 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxopts.engine.agent import Experience, Setting, table_of
-from jaxopts.engine.learn import MAX_STEPS, train
 from jaxopts.agents.macro_q import MacroQ
-from jaxopts.agents.steps_left import learn_steps_left
+from jaxopts.agents.small_world_q import learn_steps_left
 from jaxopts.core.checks import check_count, check_scalar, unknown
 from jaxopts.core.mdp import MDP
-from jaxopts.core.options import OptionSet, build_menu, from_tables, no_options, tables
+from jaxopts.core.options import OptionSet
+from jaxopts.core.options.building import no_options, with_policies
+from jaxopts.core.options.menus import build_menu
+from jaxopts.core.options.option_set import from_tables
+from jaxopts.core.options.questions import shared_policies
 from jaxopts.core.pytrees import on_host, unchecked_replace
 from jaxopts.core.streams import key_words
 from jaxopts.discovery.betweenness import bottlenecks
@@ -25,6 +27,10 @@ from jaxopts.discovery.small_world import check_exponent, target_drawer
 from jaxopts.discovery.traits import traits
 from jaxopts.domains.domain import Domain, as_domain, goal_states, graph_of
 from jaxopts.domains.grids import GOAL_REWARD, STEP_REWARD
+from jaxopts.engine.agent import table_of
+from jaxopts.engine.experience import Experience, Setting
+from jaxopts.engine.learn import train
+from jaxopts.engine.run import MAX_STEPS
 from jaxopts.graph.distances import adjacency, moves
 from jaxopts.graph.kleinberg import draw_by_steps
 from jaxopts.graph.paths import policy_dtype
@@ -126,8 +132,8 @@ def learnt_betweenness(
         return paths
     keys = jax.random.split(key, (2, len(subgoals)))
     steps = _steps_each(world, budget, len(subgoals))
-    q = _train_to_subgoals(keys[0], mdp, subgoals, tables(paths)[2], agent, steps)
-    return unchecked_replace(paths, _policy=_greedy(keys[1], q).astype(policy_dtype(mdp)))
+    q = _train_to_subgoals(keys[0], mdp, subgoals, shared_policies(paths)[2], agent, steps)
+    return with_policies(paths, _greedy(keys[1], q).astype(policy_dtype(mdp)))
 
 
 def _subgoals(world: Domain | MDP) -> np.ndarray:

@@ -5,9 +5,10 @@ import numpy as np
 
 from jaxopts.core.checks import check_positive, check_switch
 from jaxopts.core.mdp import MDP
-from jaxopts.core.options.tables import MAX_DEPTH, Nesting
-from jaxopts.core.options import OptionSet, build_menu, from_tables, no_options
-from jaxopts.core.pytrees import as_array, require_concrete
+from jaxopts.core.options import OptionSet
+from jaxopts.core.options.building import from_levels, no_options
+from jaxopts.core.options.tables import MAX_DEPTH
+from jaxopts.core.pytrees import require_concrete
 from jaxopts.core.streams import key_words
 from jaxopts.discovery.crossings import crossings, step_chain
 from jaxopts.discovery.path_options import check_states, check_table_size, option_rows
@@ -43,12 +44,10 @@ def louvain(
     policies, running = _skills(key, mdp, float(resolution), nested)
     if not policies:
         return no_options(mdp)
+    if nested and len(policies) > 1:
+        return from_levels(policies, running, mdp.num_actions)
     policy, going = np.concatenate(policies), np.concatenate(running)
-    if not nested or len(policies) == 1:
-        return option_rows(mdp, going, policy, ~going)
-    nesting = _each_calling_the_next([*map(len, policies)], going)
-    tables = np.arange(len(policy)), policy, ~going, nesting
-    return from_tables(build_menu(going), *tables, actions=mdp.num_actions)
+    return option_rows(mdp, going, policy, ~going)
 
 
 def louvain_by_level(key: jax.Array, world: Domain) -> list[OptionSet]:
@@ -86,15 +85,3 @@ def _levels(key: jax.Array, mdp: MDP, resolution: float) -> list[np.ndarray]:
     passes = louvain_levels(graph, resolution, seed)
     linked = [clusters for clusters in passes if (clusters[tails] != clusters[heads]).any()]
     return (linked[1:] or linked)[-MAX_DEPTH:]
-
-
-def _each_calling_the_next(sizes: list[int], initiation: np.ndarray) -> Nesting:
-    """For levels with so many rows, from the highest down. Nothing can call the highest."""
-    callees = np.arange(len(initiation)) >= sizes[0]
-    return Nesting(
-        first=as_array(np.repeat([*np.cumsum(sizes[:-1]), 0], sizes), np.int32),
-        count=as_array(np.repeat([*sizes[1:], 0], sizes), np.int32),
-        initiation=as_array(initiation & callees[:, None]),
-        depth=len(sizes),
-        most=max(sizes[1:]),
-    )

@@ -5,7 +5,7 @@ import numpy as np
 from scipy.optimize import nnls
 
 from jaxopts.core.checks import check_switch
-from jaxopts.core.mdp import MDP, parted
+from jaxopts.core.mdp import MDP, split_goal
 from jaxopts.core.options import OptionSet
 from jaxopts.core.pytrees import require_concrete
 from jaxopts.discovery.crossings import step_chain
@@ -50,7 +50,7 @@ def offered(world: Domain | MDP, prune: bool) -> np.ndarray | bool:
     check_switch("prune", prune)
     if not prune or (isinstance(world, Domain) and not world.episodic):
         return True
-    mdp, goal = parted(dynamics_of(world))
+    mdp, goal = split_goal(dynamics_of(world))
     if isinstance(world, Domain):
         goal_reward, goal_bonus = world.goal_reward, world.goal_bonus
     else:

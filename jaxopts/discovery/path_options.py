@@ -7,7 +7,9 @@ import numpy as np
 
 from jaxopts.core.checks import unknown
 from jaxopts.core.mdp import MDP
-from jaxopts.core.options import OptionSet, build_menu, from_tables
+from jaxopts.core.options import OptionSet
+from jaxopts.core.options.menus import build_menu
+from jaxopts.core.options.option_set import from_tables
 from jaxopts.core.pytrees import on_host, remembering
 from jaxopts.graph.paths import RULES, path_policies, policy_dtype
 

@@ -5,7 +5,9 @@ import numpy as np
 
 from jaxopts.core.checks import check_count, check_positive
 from jaxopts.core.mdp import MDP
-from jaxopts.core.options import OptionSet, from_tables, listed_menu
+from jaxopts.core.options import OptionSet
+from jaxopts.core.options.menus import listed_menu
+from jaxopts.core.options.option_set import from_tables
 from jaxopts.core.pytrees import require_concrete
 from jaxopts.discovery.crossings import first_best
 from jaxopts.discovery.path_options import check_states

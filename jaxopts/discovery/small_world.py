@@ -10,7 +10,9 @@ from jax.typing import ArrayLike
 
 from jaxopts.core.checks import check_count, check_scalar, unknown
 from jaxopts.core.mdp import MDP
-from jaxopts.core.options import EMPTY, OptionSet, from_tables, no_options
+from jaxopts.core.options import EMPTY, OptionSet
+from jaxopts.core.options.building import no_options
+from jaxopts.core.options.option_set import from_tables
 from jaxopts.core.pytrees import is_traced, on_host, remembering
 from jaxopts.core.streams import key_words
 from jaxopts.discovery.path_options import check_rule, check_table_size, path_tables

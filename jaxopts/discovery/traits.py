@@ -9,7 +9,8 @@ from typing import Any, Literal, TypeVar, get_args
 
 from jaxopts.core.checks import check_switch, unknown
 from jaxopts.core.mdp import MDP
-from jaxopts.core.options import OptionSet, for_world
+from jaxopts.core.options import OptionSet
+from jaxopts.core.options.building import for_world
 from jaxopts.domains.domain import Domain, dynamics_of
 
 F = TypeVar("F", bound=Callable[..., Any])

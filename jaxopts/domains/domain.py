@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from jaxopts.core.checks import check_number, check_range, check_scalar, check_shape, check_switch
 from jaxopts.core.goal import Goal
-from jaxopts.core.mdp import MDP, parted, with_goal, with_goals, with_own_tables
+from jaxopts.core.mdp import MDP, split_goal, with_goal, with_goals, with_own_tables
 from jaxopts.core.pytrees import (
     as_array,
     as_given,
@@ -142,7 +142,7 @@ class Domain:
         if not len(goals):
             return mdp
         is_goal = at_once(_mask, goals, self.num_states)
-        paying, replaces = parted(mdp)[1], self.goal_reward is not None
+        paying, replaces = split_goal(mdp)[1], self.goal_reward is not None
         if (reward := self.goal_reward if replaces else self.goal_bonus) is not None:
             paying = Goal(paying.number, reward, as_array(replaces, bool))
         if is_traced(goals):
@@ -230,7 +230,7 @@ def as_domain(world: Domain | MDP) -> Domain:
 
 def graph_of(world: Domain | MDP) -> MDP:
     """Only the arrays that decide the state graph, which stay concrete when a goal is traced."""
-    mdp, goal = parted(dynamics_of(world))
+    mdp, goal = split_goal(dynamics_of(world))
     rest = dict.fromkeys(("rewards", "discount", "reward_noise"))
     if not is_traced(mdp.successors, mdp.probabilities, mdp.available):
         rest |= {name: None for name in ("terminates", "start") if is_traced(vars(mdp)[name])}

@@ -1,183 +1,157 @@
-"""What the run loop asks of a learner, and what it tells one."""
+"""What the run loop asks of a learner."""
 
-import dataclasses
 import numbers
-from typing import Any, NamedTuple, Protocol
+from typing import Generic, Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
+from jaxopts.core.options.building import with_reserved_slots
+from jaxopts.core.options.questions import behaviour_in, fit_options, form_of
+from jaxopts.core.types import Flag, PyTree
+from jaxopts.engine.contract import Completed
+from jaxopts.engine.experience import Experience, Setting
+
+Memory = TypeVar("Memory")
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Setting:
-    """What an agent knows before its first step.
-
-    Attributes:
-        q: [S, M] a table that is 0 in available slots, and −inf in the others.
-        discount: [] γ.
-        max_reward: [] the largest mean reward of any step.
-        available: [S, A] the actions that the MDP allows, whether or not they are on offer.
-        options: the options on offer.
-        outcomes: K, the most states that one action can lead to; static.
-        fresh: [M] for `resume`, the slots in which an option has changed; or None if none can.
-        changed: [] for `resume`, whether the task's transitions or rewards may have changed.
-        new_task: for `resume`, whether another task begins, and not just a later part of a run.
-    """
-
-    q: jax.Array
-    discount: jax.Array
-    max_reward: jax.Array
-    available: jax.Array
-    options: OptionSet
-    outcomes: int = dataclasses.field(metadata={"static": True})
-    fresh: jax.Array | None = None
-    changed: jax.Array | bool = True
-    new_task: bool = dataclasses.field(default=False, metadata={"static": True})
-
-
-class Step(NamedTuple):
-    """One primitive step: where it began, its action and reward, and γ, or 0 if it terminated."""
-
-    state: jax.Array
-    action: jax.Array
-    reward: jax.Array
-    discount: jax.Array
-
-
-class Span(NamedTuple):
-    """An option at one level of a nested choice, from its start up to the latest step.
-
-    Attributes:
-        state: where it began.
-        slot: the slot that offers it there, or −1 if it can only be called.
-        pick: a number that is equal for options that behave alike, and for an action is its own.
-        reward: its discounted reward.
-        discount: γ^k, or 0 if the episode terminated.
-        running: whether there is an option at this level. If not, the rest means nothing.
-        finished: whether it has just ended, and neither by an interruption nor by a limit.
-    """
-
-    state: jax.Array
-    slot: jax.Array
-    pick: jax.Array
-    reward: jax.Array
-    discount: jax.Array
-    running: jax.Array
-    finished: jax.Array
-
-    @classmethod
-    def of_action(cls, experience: "Experience") -> "Span":
-        """The latest step, as the level below all options."""
-        (state, action, reward, discount), acted = experience.last, experience.duration > 0
-        return cls(state, action, action, reward, discount, acted, acted)
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Experience:
-    """A choice, and what has come of it after its latest primitive step.
-
-    Attributes:
-        state: where the choice was made.
-        slot: the choice.
-        duration: k, its steps so far; 0 if the run idled, and there is nothing to learn.
-        reward: their discounted reward, r₁ + γr₂ + … + γ^(k−1) r_k.
-        discount: γ^k, or 0 if the episode terminated.
-        next_state: where the step led, before any reset.
-        finished: whether the choice ended with this step.
-        terminated: whether the step ended the episode, other than by cutting it off.
-        episode_ended: whether it did so in either way.
-        step: the number of primitive steps before this one.
-        last: that step alone.
-        draws: [2] those that `choose` got for it.
-        spans: one for each level of options, from the innermost out to the choice itself.
-    """
-
-    state: jax.Array
-    slot: jax.Array
-    duration: jax.Array
-    reward: jax.Array
-    discount: jax.Array
-    next_state: jax.Array
-    finished: jax.Array
-    terminated: jax.Array
-    episode_ended: jax.Array
-    step: jax.Array
-    last: Step
-    draws: jax.Array
-    spans: tuple[Span, ...]
-
-    @classmethod
-    def cut_off(
-        cls, state: jax.Array, step: jax.Array, discount: jax.Array, depth: int
-    ) -> "Experience":
-        """What tells an agent that its episode is over, with nothing to learn from."""
-        zero, no = jnp.int32(0), jnp.bool_(False)
-        return cls(
-            state=state,
-            slot=zero,
-            duration=zero,
-            reward=0 * discount,
-            discount=discount,
-            next_state=state,
-            finished=no,
-            terminated=no,
-            episode_ended=~no,
-            step=step,
-            last=Step(state, zero, 0 * discount, discount),
-            draws=jnp.zeros(2, jnp.float32),
-            spans=(Span(state, zero, zero, 0 * discount, discount, no, no),) * depth,
-        )
-
-
-class Agent(Protocol):
-    """A pytree of parameters with three pure methods.
+class Agent(Protocol[Memory]):
+    """A pytree of parameters with three pure methods. `Learner` lists the optional ones.
 
     Its memory is the table Q [S, M], or any pytree that has the table as its attribute `q`. The
     loop calls `choose` and `update` at every primitive step, so that all runs of a batch do the
     same work: it ignores a choice while an option runs, and `update` must look at `finished`.
-
-    An agent that plans also has `needs_plan(memory)`, and `plan(memory)`, which gives a memory that
-    needs none. Any agent may have `check(mdp, options)`, to refuse a problem with a ValueError,
-    `interrupts(memory, state, slot, next_state)`, to end the option that began in that slot, and
-    `resume(memory, setting)`, to fit an earlier run's memory to the problem with which it goes on.
-
-    One that finds options as it runs has the static number `room`, and keeps them in
-    `memory.options`. They get the last slots, which the agent opens in its own table.
     """
 
-    def init(self, setting: Setting) -> Any:
+    def init(self, setting: Setting, /) -> Memory:
         """The first memory."""
 
-    def choose(self, memory: Any, state: jax.Array, draws: jax.Array, step: jax.Array) -> jax.Array:
+    def choose(
+        self, memory: Memory, state: jax.Array, draws: jax.Array, step: jax.Array, /
+    ) -> jax.Array:
         """An available slot of `state`. `draws` [2] are independent and uniform on [0, 1)."""
 
-    def update(self, memory: Any, experience: Experience) -> Any:
+    def update(self, memory: Memory, experience: Experience, /) -> Memory:
         """The memory after one more primitive step."""
 
 
-def table_of(memory: Any) -> jax.Array:
+class Learner(Completed, Generic[Memory]):
+    """An agent as the loop sees it: with a default for each optional method that it lacks.
+
+    An agent needs no base class. To use one of these hooks, give it a method of the same name.
+
+    Attributes:
+        room: the number of options that the agent finds as it runs; static, and by default 0. It
+            keeps them in `memory.options`, and opens their slots, which are the last, in its table.
+    """
+
+    def __init__(self, given: Agent[Memory]) -> None:
+        super().__init__(given)
+        self.init, self.choose, self.update = given.init, given.choose, given.update
+        self.room: int = getattr(given, "room", 0)
+
+    @property
+    def plans(self) -> bool:
+        """Whether it is model-based."""
+        return "plan" in self.own
+
+    def check(self, mdp: MDP, options: OptionSet) -> None:
+        """May refuse a problem with a ValueError."""
+
+    def with_setting(self, setting: Setting) -> Agent[Memory]:
+        """The agent for one problem, with any facts of it that don't belong in a memory."""
+        return self.given
+
+    def resume(self, memory: Memory, setting: Setting) -> Memory:
+        """Fits an earlier run's memory to a problem. By default it resets the `fresh` slots."""
+        if setting.fresh is None:
+            return memory
+        return reset_fresh_slots(memory, self.init(setting), setting)
+
+    def interrupts(
+        self, memory: Memory, state: jax.Array, slot: jax.Array, next_state: jax.Array
+    ) -> Flag:
+        """Whether to end, in `next_state`, the option that began in a state and a slot."""
+        return False
+
+    def needs_plan(self, memory: Memory) -> Flag:
+        """Whether the run must pause for `plan`. An agent has both methods or neither."""
+        return False
+
+    def plan(self, memory: Memory) -> Memory:
+        """A memory that needs no plan."""
+        return memory
+
+    def greedy_ranking(self, memory: Memory) -> jax.Array:
+        """[S, M] what its greedy choices go by, with −inf in unavailable slots; by default Q."""
+        return table_of(memory)
+
+    def greedy_slots(self, memory: Memory) -> jax.Array:
+        """[S] what it chooses unless it explores at random; by default the first best slot."""
+        return self.greedy_ranking(memory).argmax(axis=1)
+
+    def steer_option(
+        self, memory: Memory, option: jax.Array, state: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        """The action [] or the chances [A], and β, of one of its own options in a state.
+
+        By default they are read from `memory.options`.
+        """
+        return behaviour_in(own_options(memory, self.room), option, state)
+
+
+def learner_of(agent: Agent[Memory]) -> Learner[Memory]:
+    """The agent with its defaults. Refuses what is plainly no agent."""
+    if isinstance(agent, type):
+        raise ValueError(f"the agent must be an instance, such as {agent.__name__}()")
+    own, planning = {name for name in dir(agent) if name[0] != "_"}, ["needs_plan", "plan"]
+    for name in ["init", "choose", "update", *(planning if own & {*planning} else [])]:
+        if not callable(getattr(agent, name, None)):
+            raise ValueError(f"{type(agent).__name__} is no agent: it lacks the method {name}")
+    learner, fields = Learner(agent), [path[:1] for path, _ in jax.tree.leaves_with_path(agent)]
+    if (jax.tree_util.GetAttrKey("room"),) in fields or not isinstance(
+        learner.room, numbers.Integral
+    ):
+        raise ValueError(
+            "an agent's room is the number of its own options, and must be a static whole number; "
+            "if its room means something else, rename that"
+        )
+    return learner
+
+
+def checked_inputs(mdp: MDP, agent: Agent[Memory], options: OptionSet | None) -> OptionSet:
+    """The options with room for the agent's own, once all three are known to fit together."""
+    options = fit_options(mdp, options)
+    learner_of(agent).check(mdp, options)
+    return with_room(agent, mdp, options)
+
+
+def with_room(agent: Agent[Memory], mdp: MDP, options: OptionSet) -> OptionSet:
+    """The given options, and then empty slots for the agent's own."""
+    room = Learner(agent).room
+    return with_reserved_slots(options, room, mdp.num_actions) if room else options
+
+
+def table_of(memory: PyTree) -> jax.Array:
     """The table Q in an agent's memory."""
     return getattr(memory, "q", memory)
 
 
-def ranking_of(memory: Any) -> jax.Array:
-    """[S, M] what an agent's greedy choices go by, which for most is the table Q."""
-    return getattr(memory, "_ranking", table_of(memory))
+def own_options(memory: PyTree, room: int) -> OptionSet:
+    """The options in the memory of an agent that has room for some."""
+    own = getattr(memory, "options", None)
+    if not (isinstance(own, OptionSet) and own.num_options == form_of(own).room == room):
+        raise ValueError(
+            f"an agent with room = {room} needs memory.options, which it gets from "
+            f"OptionSet.room({room}, states, actions) and changes with put"
+        )
+    return own
 
 
-def greedy_chances(memory: Any) -> jax.Array:
-    """[S, M] the greedy policy, which shares each state's chance among its best slots."""
-    q = jax.lax.stop_gradient(ranking_of(memory))
-    best = ((q == q.max(axis=1, keepdims=True)) & (q > -np.inf)).astype(q.dtype)
-    return best / best.sum(axis=1, keepdims=True).clip(1)
-
-
-def renewed(memory: Any, first: Any, setting: Setting) -> Any:
+def reset_fresh_slots(memory: Memory, first: Memory, setting: Setting) -> Memory:
     """A memory whose tables [S, M, …] are as in a `first` one in the setting's `fresh` slots."""
 
     def one(old: jax.Array, new: jax.Array) -> jax.Array:
@@ -186,28 +160,3 @@ def renewed(memory: Any, first: Any, setting: Setting) -> Any:
         return jnp.where(setting.fresh.reshape(1, -1, *[1] * (old.ndim - 2)), new, old)
 
     return jax.tree.map(one, memory, first)
-
-
-def plans(agent: Any) -> bool:
-    """Whether an agent is model-based."""
-    return hasattr(agent, "plan") or hasattr(agent, "needs_plan")
-
-
-def check_methods(agent: Any) -> None:
-    """Refuses what is plainly no agent."""
-    if isinstance(agent, type):
-        raise ValueError(f"the agent must be an instance, such as {agent.__name__}()")
-    for name in ("init", "choose", "update", *("needs_plan", "plan") * plans(agent)):
-        if not callable(getattr(agent, name, None)):
-            raise ValueError(f"{type(agent).__name__} is no agent: it lacks the method {name}")
-
-
-def check_pytree(what: str, value: Any) -> None:
-    """Refuses a user's object that can't pass through `jit`."""
-    for leaf in jax.tree.leaves(value):
-        if leaf is value:
-            raise ValueError(
-                f"{what} must be a pytree; use a NamedTuple or jax.tree_util.register_dataclass"
-            )
-        if not isinstance(leaf, numbers.Number | np.bool_ | np.ndarray | jax.Array):
-            raise ValueError(f"its field with the value {leaf!r} must be marked as static")

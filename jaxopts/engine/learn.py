@@ -1,71 +1,36 @@
-"""`learn`: checks a run's inputs, takes it from point to point of its curve, and scores it."""
+"""`learn`: checks a run's inputs, and runs it."""
 
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxopts.engine.loop import advance, prepared
-from jaxopts.engine.agent import Agent, check_methods, table_of
-from jaxopts.engine.origin import Origin, origin_of
-from jaxopts.engine.own_options import with_room
-from jaxopts.engine.recorder import Log, PointRecorder, Recorder, Records, checked_recorders
-from jaxopts.engine.resuming import changed_setting, check_fit, fitted, restarted, resumed
-from jaxopts.engine.step import RunState, Simulator
 from jaxopts.compiler.primitive import BACKENDS, Backend, compiled
 from jaxopts.core.checks import check_count, check_shape, unknown
 from jaxopts.core.mdp import MDP
-from jaxopts.core.options import OptionSet, fit_options, no_options
+from jaxopts.core.options import OptionSet
+from jaxopts.core.options.building import no_options
+from jaxopts.core.options.questions import is_for
 from jaxopts.core.pytrees import is_traced, jit_by_class, unfoldable
-from jaxopts.core.state_names import same_states
 from jaxopts.core.streams import key_words
-
-MAX_STEPS = 2**31 - 1
-MAX_POINTS = 2**24
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Run:
-    """What one call of `learn` earned and learnt.
-
-    Attributes:
-        total_reward: [] the undiscounted sum of rewards, across episodes.
-        curve: [points] that sum after ⌈(i + 1) · steps / points⌉ steps.
-        episodes: [] the episodes that terminated or were cut off.
-        decisions: [] the choices that the agent made.
-        stranded: [] whether it ever had to choose in a state with no choice, and so idled.
-        state: all that `learn` needs to go on from here.
-        steps: [] the steps that it took, which only `episodes` makes fewer than were asked for.
-        records: the arrays of its recorders, by name.
-    """
-
-    total_reward: jax.Array
-    curve: jax.Array
-    episodes: jax.Array
-    decisions: jax.Array
-    stranded: jax.Array
-    state: RunState
-    steps: jax.Array = None  # type: ignore[assignment]
-    records: Records = dataclasses.field(default_factory=dict)
-    _curve_end: jax.Array = None  # type: ignore[assignment]  # the argument `steps`
-    _axes: tuple[tuple[str, tuple[str, ...]], ...] = dataclasses.field(
-        default=(), metadata={"static": True}
-    )
-
-    @property
-    def q(self) -> jax.Array:
-        """[S, M] the learnt values, with −inf in unavailable slots."""
-        return self.state.q
+from jaxopts.core.types import Count, Key, PyTree, Words
+from jaxopts.engine.agent import Agent, Memory, checked_inputs, table_of
+from jaxopts.engine.log import Log
+from jaxopts.engine.loop import advance
+from jaxopts.engine.origin import Origin, origin_of
+from jaxopts.engine.recorder import Recorder, checked_recorders
+from jaxopts.engine.resuming import check_fit, continued, transferred
+from jaxopts.engine.run import MAX_POINTS, MAX_STEPS, Run, finished_run, point_by_point, void_unless
+from jaxopts.engine.state import RunState
+from jaxopts.engine.step import Simulator, prepared
 
 
 def learn(
-    key: jax.Array,
+    key: Key,
     mdp: MDP,
     agent: Agent,
     options: OptionSet | None = None,
@@ -76,8 +41,8 @@ def learn(
     state: RunState | None = None,
     backend: Backend = "auto",
     episodes: ArrayLike | None = None,
-    memory: Any = None,
-    record: Sequence[Recorder | PointRecorder] = (),
+    memory: PyTree = None,
+    record: Sequence[Recorder] = (),
 ) -> Run:
     """Runs one agent on one MDP. An ensemble is `jax.vmap` of this.
 
@@ -112,7 +77,7 @@ def learn(
         optional_count("episodes", episodes),
     )
     options, recorders = checked_inputs(mdp, agent, options), checked_recorders(record)
-    fits, origin = same_states(options._names, mdp._names), None
+    fits, origin = is_for(options, mdp), None
     if state is not None:
         if memory is not None:
             raise ValueError(
@@ -125,10 +90,10 @@ def learn(
         fits &= check_fit(memory, origin, mdp, options, new_run=True)
     problem = key_words(key), mdp, agent, options, limit, budget
     run = _learn(*problem, state, memory, origin, recorders, int(steps), int(points), backend)
-    return _void_unless(fits, run) if is_traced(fits) else run
+    return void_unless(fits, run) if is_traced(fits) else run
 
 
-def train(key: jax.Array, mdp: MDP, agent: Agent, steps: jax.Array) -> Any:
+def train(key: Key, mdp: MDP, agent: Agent[Memory], steps: jax.Array) -> Memory:
     """The memory that `learn` leaves without options, for a number of steps that may be traced."""
     words, options = key_words(key), no_options(mdp)
     simulator, first = prepared(words, mdp, agent, options)
@@ -147,65 +112,18 @@ def optional_count(name: str, value: ArrayLike | None) -> jax.Array | None:
     return jnp.asarray(value, jnp.int32)
 
 
-def checked_inputs(mdp: MDP, agent: Any, options: OptionSet | None) -> OptionSet:
-    """The options with room for the agent's own, once all three are known to fit together."""
-    options = fit_options(mdp, options)
-    check_methods(agent)
-    if hasattr(agent, "check"):
-        agent.check(mdp, options)
-    return with_room(agent, mdp, options)
-
-
-def curve_steps(steps: int, points: int) -> np.ndarray:
-    """[points] the step count at each point of a learning curve."""
-    return -(-np.arange(1, points + 1) * steps // points)
-
-
-def point_by_point(stretch: Callable[..., tuple], first: tuple, steps: int, points: int) -> Any:
-    """Repeats `stretch(*carry, length)`, on a carry that starts with a run's state and its log.
-
-    It gives the last carry, and the total reward and the records at each point.
-    """
-
-    def to_next_point(carry: tuple, length: jax.Array) -> tuple[tuple, tuple[jax.Array, Records]]:
-        # Unless a loop's length is static, XLA on a GPU waits for the host after each step.
-        run, log, *_ = carry = stretch(*carry, length if steps % points else steps // points)
-        return carry, (log.reward.total, log.read("at_point", run))
-
-    lengths = jnp.asarray(np.diff(curve_steps(steps, points), prepend=0), jnp.int32)
-    return jax.lax.scan(to_next_point, first, lengths)
-
-
-def scored(first: RunState, outcome: tuple, steps: int) -> Run:
-    """The run that `point_by_point` took from its `first` state."""
-    (state, log, *_), (curve, records) = outcome
-    final = log.read("result", state)
-    return Run(
-        total_reward=log.reward.total,
-        curve=curve,
-        episodes=log.episodes,
-        decisions=log.decisions,
-        stranded=log.stranded,
-        state=state,
-        steps=state.step - first.step,
-        records=final | records,
-        _curve_end=jnp.int32(steps),
-        _axes=tuple(log.axes(final, records).items()),
-    )
-
-
 @jit_by_class("steps", "points", "backend")
 def _learn(
-    words: jax.Array,
+    words: Words,
     mdp: MDP,
     agent: Agent,
     options: OptionSet,
     limit: jax.Array | None,
     episodes: jax.Array | None,
     state: RunState | None,
-    memory: Any,
+    memory: PyTree,
     origin: Origin | None,
-    recorders: tuple[Recorder | PointRecorder, ...],
+    recorders: tuple[Recorder, ...],
     steps: int,
     points: int,
     backend: Backend,
@@ -213,53 +131,29 @@ def _learn(
     simulator, first = prepared(words, mdp, agent, options, limit, backend)
     mdp, options = unfoldable((mdp, options))
     if state is not None:
-        _check_memory("state", state.memory, first.memory)
-        first = resumed(simulator, state, mdp, options, backend)
+        first = continued(simulator, first, state, mdp, options, backend)
     elif memory is not None:
-        _check_memory("memory", memory, first.memory)
-        setting = changed_setting(agent, memory, origin, mdp, options)
-        memory = fitted(agent, memory, dataclasses.replace(setting, new_task=True))
-        first = restarted(simulator, dataclasses.replace(first, memory=memory), backend)
+        first = transferred(simulator, first, memory, origin, mdp, options, backend)
     log = Log.begin(words, mdp, options, recorders)
 
-    def whole(advance: Callable, simulator: Simulator, episodes: Any, *first: Any) -> Any:
-        def stretch(run: RunState, log: Log, length: Any) -> tuple[RunState, Log]:
-            return advance(simulator, run, log, length, episodes)
+    def whole(
+        take: Callable, simulator: Simulator, episodes: jax.Array | None, *first: PyTree
+    ) -> tuple:
+        def stretch(run: RunState, log: Log, length: Count) -> tuple[RunState, Log]:
+            return take(simulator, run, log, length, episodes)
 
-        return point_by_point(stretch, first, steps, points)
+        return point_by_point(stretch, simulator.learner, first, steps, points)
 
-    def apart(simulator: Simulator, run: RunState, log: Log, *limits: Any) -> Any:
+    def apart(simulator: Simulator, run: RunState, log: Log, *limits: PyTree) -> tuple:
         return compiled(lambda *inputs: advance(*inputs, *limits), backend, simulator, run, log)
 
     inputs = simulator, episodes, first, log
     if log.pauses:  # a kernel for each stretch, between which recorders may use all of JAX
-        run = scored(first, whole(apart, *inputs), steps)
+        (last, log), curves = whole(apart, *inputs)
     else:
-        run = scored(first, compiled(functools.partial(whole, advance), backend, *inputs), steps)
-    last = dataclasses.replace(run.state, _origin=Origin.of(mdp, options))
-    return dataclasses.replace(run, state=last)
-
-
-def _void_unless(fits: ArrayLike, run: Run) -> Run:
-    """A run that should have been refused can't pass for right, and nor can any that follows it."""
-
-    def void(array: jax.Array) -> jax.Array:
-        is_real = jnp.issubdtype(array.dtype, jnp.floating)
-        return jnp.where(fits, array, jnp.nan) if is_real else array
-
-    run = jax.tree.map(void, run)
-    counts = {n: jnp.where(fits, getattr(run, n), -1) for n in ("episodes", "decisions", "steps")}
-    state = dataclasses.replace(run.state, step=jnp.where(fits, run.state.step, MAX_STEPS))
-    return dataclasses.replace(run, **counts, state=state)
-
-
-def _check_memory(name: str, given: Any, needed: Any) -> None:
-    theirs, ours = (
-        [f"{leaf.dtype}{list(leaf.shape)}" for leaf in map(jnp.asarray, jax.tree.leaves(memory))]
-        for memory in (given, needed)
-    )
-    if ours != theirs:
-        raise ValueError(f"{name} holds the tables {theirs}, but this run needs {ours}")
+        (last, log), curves = compiled(functools.partial(whole, advance), backend, *inputs)
+    last = dataclasses.replace(last, _origin=Origin.of(mdp, options))
+    return finished_run(simulator.learner, first, last, log, curves, steps)
 
 
 def _check_state(state: RunState, steps: int) -> jax.Array | np.bool_:
@@ -274,7 +168,7 @@ def _check_state(state: RunState, steps: int) -> jax.Array | np.bool_:
     return np.True_
 
 
-def _checked_memory(given: Any) -> tuple[Any, Origin | None]:
+def _checked_memory(given: PyTree) -> tuple[PyTree, Origin | None]:
     """The memory of a state or on its own, and where it was learnt, if that is known."""
     if isinstance(given, RunState):
         return given.memory, given._origin

@@ -1,16 +1,18 @@
 """The problem on which a memory was learnt, by which a later run tells what has changed."""
 
 import weakref
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxopts.core.mdp import MDP
-from jaxopts.core.options import EMPTY, OptionSet, slot_table
-from jaxopts.core.options.picks import hashed, marks_of
+from jaxopts.core.options import EMPTY, OptionSet
+from jaxopts.core.options.policies import policy_hashes, slot_table
 from jaxopts.core.pytrees import is_traced
+from jaxopts.core.streams import hashed
+from jaxopts.core.types import PyTree
 
 
 class Origin(NamedTuple):
@@ -20,7 +22,7 @@ class Origin(NamedTuple):
         states: [2] of what its states stand for.
         task: [] of its transitions and rewards.
         slots: [M] of what each slot's options do, in all the states that offer one.
-        rows: [] of all rows of its option tables, in their order.
+        rows: [] of all its options' policies, in their order.
     """
 
     states: jax.Array
@@ -34,13 +36,13 @@ class Origin(NamedTuple):
         tables = mdp.successors, mdp.probabilities, mdp.rewards, mdp.terminates
         successors, chances, rewards, ends = jax.lax.stop_gradient(tables)
         task = _total(hashed(successors, chances, rewards, ends).ravel())
-        first, rows = slot_table(mdp, options)
+        first, rows = slot_table(mdp.available, options)
         if not (options.width and options.num_options):
             return cls(mdp._names, task, jnp.zeros(first.shape[1], jnp.uint32), jnp.uint32(0))
-        marks = marks_of(mdp.available, options._tables)[:, 0]
+        hashes = policy_hashes(mdp.available, options)[:, 0]
         holds = (first != EMPTY) & (jnp.arange(first.shape[1]) >= mdp.num_actions)[None]
-        slots = jax.vmap(_total, 1)(jnp.where(holds, marks[rows], 0))
-        return cls(mdp._names, task, slots, _total(marks))
+        slots = jax.vmap(_total, 1)(jnp.where(holds, hashes[rows], 0))
+        return cls(mdp._names, task, slots, _total(hashes))
 
 
 def _total(words: jax.Array) -> jax.Array:
@@ -53,7 +55,7 @@ def _total(words: jax.Array) -> jax.Array:
 _origins: dict[int, Origin] = {}
 
 
-def note_origin(memory: Any, origin: Origin) -> None:
+def note_origin(memory: PyTree, origin: Origin) -> None:
     """Lets `origin_of` recognise a memory."""
     for array in jax.tree.leaves(memory)[:1]:
         if isinstance(array, jax.Array | np.ndarray) and is_traced(array) >= is_traced(origin):
@@ -62,6 +64,6 @@ def note_origin(memory: Any, origin: Origin) -> None:
             _origins[id(array)] = origin
 
 
-def origin_of(memory: Any) -> Origin | None:
+def origin_of(memory: PyTree) -> Origin | None:
     """That of a memory that was taken from a run's state, or None for tables of the user's own."""
     return next((_origins.get(id(array)) for array in jax.tree.leaves(memory)), None)

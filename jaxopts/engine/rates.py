@@ -1,14 +1,14 @@
 """The parameters α and ε, each of which is a number or a schedule, and how ε is spent."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from jaxopts.engine.rows import epsilon_greedy, of_one_kind
 from jaxopts.core.checks import check_number
+from jaxopts.core.types import Rate, Scalar
+from jaxopts.engine.rows import epsilon_greedy, of_one_kind
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -20,8 +20,8 @@ class Rates:
         epsilon: the probability of a uniformly random choice; likewise.
     """
 
-    alpha: Any = 0.1
-    epsilon: Any = 0.01
+    alpha: Rate = 0.1
+    epsilon: Rate = 0.01
 
     def __post_init__(self) -> None:
         for name, rate in (("alpha", self.alpha), ("epsilon", self.epsilon)):
@@ -43,17 +43,23 @@ class SlotRates(Rates):
             offer. With None every slot is as likely as any other.
     """
 
-    option_chance: Any = None
+    option_chance: Scalar | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.option_chance is not None:
             check_number("option_chance", self.option_chance, 0, 1)
 
-    def _chosen(self, row: jax.Array, actions: int, draws: jax.Array, step: jax.Array) -> jax.Array:
+    def _epsilon_greedy(
+        self, row: jax.Array, actions: int | None, draws: jax.Array, step: jax.Array
+    ) -> jax.Array:
         """An ε-greedy slot of a row, whose first `actions` slots are primitive."""
         epsilon = rate_at(self.epsilon, step, draws.dtype)
         if self.option_chance is not None:
+            if actions is None:
+                raise ValueError(
+                    "with option_chance, use the agent that with_setting(setting) returns"
+                )
             if jnp.ndim(self.option_chance):
                 raise ValueError("option_chance must be one number; use jax.vmap for several")
             # Given that it is below ε, the first draw is uniform there, so it can decide this too.
@@ -62,7 +68,7 @@ class SlotRates(Rates):
         return epsilon_greedy(row, epsilon, draws)
 
 
-def rate_at(rate: Any, step: jax.Array, dtype: DTypeLike) -> jax.Array:
+def rate_at(rate: Rate, step: jax.Array, dtype: DTypeLike) -> jax.Array:
     """A rate's value at a step."""
     value = jnp.asarray(rate(step) if callable(rate) else rate, dtype)
     if value.ndim:

@@ -1,20 +1,17 @@
 """What a run's step looks up about its options: how one begins, and how it goes on."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxopts.core.mdp import MDP
-from jaxopts.core.options import EMPTY, OptionSet, slot_table
-from jaxopts.core.options.picks import distinct_picks, stop_chances
+from jaxopts.core.options import EMPTY, OptionSet
+from jaxopts.core.options.policies import distinct_policies, slot_table
+from jaxopts.core.options.questions import form_of
 from jaxopts.core.streams import uniform, weighted
-
-
-def _static() -> Any:
-    return dataclasses.field(metadata={"static": True})
+from jaxopts.core.types import Scalar
 
 
 @jax.tree_util.register_dataclass
@@ -44,44 +41,46 @@ class Repertoire:
     meanings: jax.Array | None
     firsts: jax.Array | None
     homes: jax.Array | None
-    actions: int = _static()
-    bits: int = _static()
-    depth: int = _static()
+    actions: int = dataclasses.field(metadata={"static": True})
+    bits: int = dataclasses.field(metadata={"static": True})
+    depth: int = dataclasses.field(metadata={"static": True})
 
     @classmethod
     def of(cls, mdp: MDP, options: OptionSet) -> "Repertoire":
         """The tables of a set in an MDP."""
-        tables, actions = options._tables, mdp.num_actions
-        count, (first, rows) = len(tables.policy), slot_table(mdp, options)
-        bits = (actions + count * (tables.depth > 1)).bit_length()
-        narrow = np.min_scalar_type(-(count + 1 << bits))
+        form, actions = form_of(options), mdp.num_actions
+        first, rows = slot_table(mdp.available, options)
+        bits = (actions + form.policies if form.nested else actions).bit_length()
+        narrow = np.min_scalar_type(-(form.policies + 1 << bits))
         if narrow.itemsize > 4:
             raise ValueError(
-                f"{count:,} option policies over {actions:,} actions are past the "
+                f"{form.policies:,} option policies over {actions:,} actions are past the "
                 f"limit of {(1 << 31 - bits) - 1:,} for so many"
             )
-        picks, twins = distinct_picks(mdp.available, tables)
-        beta, homes = stop_chances(picks, tables), None
-        if tables.nesting:
+        policies, twins = distinct_policies(mdp.available, options)
+        beta, homes = policies.beta, None
+        if form.nested:
             states, slots = jnp.indices(rows.shape, jnp.int32)
             holds, rows = (slots >= actions) & (first != EMPTY), twins[rows] - actions
-            first = jnp.where(holds, picks.likeliest[rows, states], first)
+            first = jnp.where(holds, policies.likeliest[rows, states], first)
             homes = jnp.full(beta.shape, EMPTY, jnp.int32)
             homes = homes.at[rows, states].max(jnp.where(holds, slots, EMPTY))
         return cls(
             slots=((rows << bits) + first + 1).astype(narrow),
-            policy=jnp.where(beta.astype(float) < 1, picks.likeliest, EMPTY),
-            termination=None if beta.dtype == bool and not tables.stochastic else beta,
-            chances=picks.chances,
-            meanings=picks.meanings,
-            firsts=picks.likeliest if tables.nesting else None,
+            policy=jnp.where(beta.astype(float) < 1, policies.likeliest, EMPTY),
+            termination=None if beta.dtype == bool and not form.stochastic else beta,
+            chances=policies.chances,
+            meanings=policies.meanings,
+            firsts=policies.likeliest if form.nested else None,
             homes=homes,
             actions=actions,
             bits=bits,
-            depth=tables.depth,
+            depth=form.depth,
         )
 
-    def begin(self, state: jax.Array, slot: jax.Array, bits: Any) -> tuple[jax.Array, jax.Array]:
+    def begin(
+        self, state: jax.Array, slot: jax.Array, bits: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
         """A slot's row and its first pick, which is EMPTY if the slot is unavailable."""
         entry = self.slots[state, slot].astype(jnp.int32)
         row, pick = entry >> self.bits, (entry & (1 << self.bits) - 1) - 1
@@ -90,7 +89,9 @@ class Repertoire:
             pick = jnp.where(is_option, self._drawn(row, state, 0, bits), pick)
         return row, pick
 
-    def call(self, row: jax.Array, state: jax.Array, bits: Any) -> tuple[jax.Array, jax.Array]:
+    def call(
+        self, row: jax.Array, state: jax.Array, bits: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
         """A callee's slot and its first pick."""
         assert self.homes is not None and self.firsts is not None
         pick = self.firsts[row, state] if self.chances is None else self._drawn(row, state, 0, bits)
@@ -108,7 +109,7 @@ class Repertoire:
             return self._drawn(row, state, beta, bits)
         return jnp.where(uniform(bits).astype(beta.dtype) < beta, EMPTY, pick)
 
-    def _drawn(self, row: jax.Array, state: jax.Array, beta: Any, bits: jax.Array) -> jax.Array:
+    def _drawn(self, row: jax.Array, state: jax.Array, beta: Scalar, bits: jax.Array) -> jax.Array:
         assert self.chances is not None and self.meanings is not None
         entry = drawn(self.chances[row, state], beta, bits)
         return (
@@ -118,7 +119,7 @@ class Repertoire:
         )
 
 
-def drawn(weights: jax.Array, beta: Any, bits: jax.Array) -> jax.Array:
+def drawn(weights: jax.Array, beta: Scalar, bits: jax.Array) -> jax.Array:
     """EMPTY with the chance β, and otherwise an index by its weight; or EMPTY if none has any."""
     beta, total = jnp.asarray(beta).astype(weights.dtype), weights.sum()
     index = weighted(jnp.append(beta * total, (1 - beta) * weights), uniform(bits)) - 1

@@ -1,32 +1,35 @@
 """Fits an earlier run's state to the problem with which it goes on, which may be another."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxopts.engine.agent import Experience, Setting, ranking_of, renewed, table_of
-from jaxopts.engine.origin import Origin
-from jaxopts.engine.own_options import room_of
-from jaxopts.engine.step import Choice, RunState, Simulator, setting_of
 from jaxopts.compiler.primitive import Backend
 from jaxopts.core.checks import refuse_where
-from jaxopts.core.mdp import MDP, parted
-from jaxopts.core.options import EMPTY, OptionSet, offered_slots
+from jaxopts.core.mdp import MDP, split_goal
+from jaxopts.core.options import EMPTY, OptionSet
+from jaxopts.core.options.policies import offered_slots
+from jaxopts.core.options.questions import form_of
 from jaxopts.core.pytrees import at_once, is_traced, selected
 from jaxopts.core.state_names import check_states, same_states
+from jaxopts.core.types import Flag, PyTree
+from jaxopts.engine.agent import Learner, table_of
+from jaxopts.engine.experience import Setting, idle_experience, setting_of
+from jaxopts.engine.origin import Origin
+from jaxopts.engine.state import Choice, RunState
+from jaxopts.engine.step import Simulator
 
 
 def check_fit(
-    memory: Any, origin: Origin | None, mdp: MDP, options: OptionSet, new_run: bool
+    memory: PyTree, origin: Origin | None, mdp: MDP, options: OptionSet, new_run: bool
 ) -> jax.Array | np.bool_:
     """Refuses a memory of other states or other slots. If that is traced, gives whether it fits.
 
     A `new_run` also needs the same options in those slots, but for a room's.
     """
-    given = mdp.num_actions + options.width - options._room
+    given = mdp.num_actions + options.width - form_of(options).room
     q, offered = table_of(memory), offered_slots(mdp, options)
     fits: jax.Array | np.bool_ = np.True_
     if origin is not None:
@@ -49,18 +52,26 @@ def check_fit(
 _origin = jax.jit(Origin.of)
 
 
-def resumed(
-    simulator: Simulator, run: RunState, mdp: MDP, options: OptionSet, backend: Backend
+def continued(
+    simulator: Simulator,
+    first: RunState,
+    earlier: RunState,
+    mdp: MDP,
+    options: OptionSet,
+    backend: Backend,
 ) -> RunState:
-    """The state to go on from. If the problem is still the same, so is the state."""
-    before, now = run._origin, Origin.of(mdp, options)
-    setting = changed_setting(simulator.agent, run.memory, before, mdp, options)
-    same_rows = before is not None and before.rows == now.rows
+    """An earlier state, in place of a run's `first`. If the problem is the same, it is unchanged."""
+    learner, before = simulator.learner, earlier._origin
+    _check_tables("state", earlier.memory, first.memory)
+    setting = _setting_since(learner, earlier.memory, before, mdp, options)
+    same_rows = before is not None and before.rows == Origin.of(mdp, options).rows
     run = dataclasses.replace(
-        run,
-        memory=fitted(simulator.agent, run.memory, setting),
-        _stack=_stack(simulator, run, setting, same_rows),
-        _origin=None,
+        first,
+        memory=learner.resume(earlier.memory, setting),
+        position=earlier.position,
+        step=earlier.step,
+        _episode_step=earlier._episode_step,
+        _stack=_stack(simulator, earlier, setting, same_rows),
     )
     stays = _can_be_in(run.position, mdp) | (
         simulator.environment.starts.anywhere & ~mdp._goal.is_at(run.position)
@@ -68,45 +79,63 @@ def resumed(
     return selected(stays, run, restarted(simulator, run, backend))
 
 
-def changed_setting(
-    agent: Any, memory: Any, before: Origin | None, mdp: MDP, options: OptionSet
-) -> Setting:
-    """The setting of a problem, with how it differs from the one on which a memory was learnt."""
-    setting, now, own = setting_of(mdp, options), Origin.of(mdp, options), room_of(agent)
-    if before is not None:
-        setting = dataclasses.replace(setting, changed=before.task != now.task)
-    if options.width == own:
-        return setting
-    slots, fresh = jnp.arange(len(now.slots)), jnp.zeros(len(now.slots), bool)
-    if before is not None:
-        fresh = before.slots != now.slots if before.slots.shape == slots.shape else ~fresh
-    if options._room > own:
-        fresh |= ((ranking_of(memory) == -jnp.inf) != (setting.q == -jnp.inf)).any(axis=0)
-    given = (slots >= mdp.num_actions) & (slots < len(slots) - own)
-    return dataclasses.replace(setting, fresh=fresh & given)
-
-
-def fitted(agent: Any, memory: Any, setting: Setting) -> Any:
-    """A memory, fitted to the problem of a `changed_setting`."""
-    if hasattr(agent, "resume"):
-        return agent.resume(memory, setting)
-    return memory if setting.fresh is None else renewed(memory, agent.init(setting), setting)
+def transferred(
+    simulator: Simulator,
+    first: RunState,
+    memory: PyTree,
+    origin: Origin | None,
+    mdp: MDP,
+    options: OptionSet,
+    backend: Backend,
+) -> RunState:
+    """A run's `first` state, with an earlier memory."""
+    _check_tables("memory", memory, first.memory)
+    setting = _setting_since(simulator.learner, memory, origin, mdp, options)
+    memory = simulator.learner.resume(memory, dataclasses.replace(setting, new_task=True))
+    return restarted(simulator, dataclasses.replace(first, memory=memory), backend)
 
 
 def restarted(simulator: Simulator, run: RunState, backend: Backend) -> RunState:
     """The state in a new episode, of which the agent has been told."""
-    cut_off = Experience.cut_off(run.position, run.step, simulator.discount, len(run._stack))
+    cut_off = idle_experience(run.position, run.step, simulator.discount, len(run._stack))
     return dataclasses.replace(
         run,
-        memory=simulator.agent.update(run.memory, cut_off),
+        memory=simulator.learner.update(run.memory, cut_off),
         position=simulator.new_start(run.step, backend),
         _episode_step=jnp.int32(0),
         _stack=tuple(each.dropped() for each in run._stack),
     )
 
 
+def _check_tables(name: str, given: PyTree, needed: PyTree) -> None:
+    theirs, ours = (
+        [f"{leaf.dtype}{list(leaf.shape)}" for leaf in map(jnp.asarray, jax.tree.leaves(memory))]
+        for memory in (given, needed)
+    )
+    if ours != theirs:
+        raise ValueError(f"{name} holds the tables {theirs}, but this run needs {ours}")
+
+
+def _setting_since(
+    learner: Learner, memory: PyTree, before: Origin | None, mdp: MDP, options: OptionSet
+) -> Setting:
+    """The setting of a problem, with how it differs from the one on which a memory was learnt."""
+    setting, now = setting_of(mdp, options), Origin.of(mdp, options)
+    if before is not None:
+        setting = dataclasses.replace(setting, changed=before.task != now.task)
+    if options.width == learner.room:
+        return setting
+    slots, fresh = jnp.arange(len(now.slots)), jnp.zeros(len(now.slots), bool)
+    if before is not None:
+        fresh = before.slots != now.slots if before.slots.shape == slots.shape else ~fresh
+    if form_of(options).room > learner.room:
+        fresh |= ((learner.greedy_ranking(memory) == -jnp.inf) != (setting.q == -jnp.inf)).any(0)
+    given = (slots >= mdp.num_actions) & (slots < len(slots) - learner.room)
+    return dataclasses.replace(setting, fresh=fresh & given)
+
+
 def _stack(
-    simulator: Simulator, run: RunState, setting: Setting, same_rows: Any
+    simulator: Simulator, run: RunState, setting: Setting, same_rows: Flag
 ) -> tuple[Choice, ...]:
     """The options under way, which are dropped if the discount or what they do has changed."""
     choice, repertoire = run._stack[0], simulator.repertoire
@@ -126,7 +155,7 @@ def _stack(
 
 def _can_be_in(state: jax.Array, task: MDP) -> jax.Array:
     """Whether an episode can start in a state, or arrive there and go on. Not so in a goal."""
-    mdp, goal = parted(task)
+    mdp, goal = split_goal(task)
     goes_on = mdp.available[..., None] & (mdp.probabilities > 0) & ~mdp.terminates
     entered = (goes_on & (mdp.successors == state)).any()
     return (entered | (mdp.start[state] > 0)) & ~goal.is_at(state)

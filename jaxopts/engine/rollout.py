@@ -1,22 +1,25 @@
 """Follows a fixed policy over actions and options."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jaxopts.engine.loop import prepared
-from jaxopts.engine.agent import Experience, Setting
-from jaxopts.engine.learn import MAX_POINTS, optional_count
-from jaxopts.engine.step import RunState, Simulator
 from jaxopts.compiler.primitive import compiled
 from jaxopts.core.checks import check_count, check_scalar, check_whole
 from jaxopts.core.mdp import MDP
-from jaxopts.core.options import EMPTY, OptionSet, fit_options, offered_slots
-from jaxopts.core.state_names import same_states
+from jaxopts.core.options import EMPTY, OptionSet
+from jaxopts.core.options.policies import offered_slots
+from jaxopts.core.options.questions import fit_options, is_for
 from jaxopts.core.streams import key_words, weighted
+from jaxopts.core.types import Key, Words
+from jaxopts.engine.experience import Experience, Setting
+from jaxopts.engine.learn import optional_count
+from jaxopts.engine.run import MAX_POINTS
+from jaxopts.engine.state import RunState
+from jaxopts.engine.step import Simulator, prepared
 from jaxopts.planning.solve import slot_chances
 
 
@@ -47,7 +50,7 @@ class Trajectory:
 
 
 def rollout(
-    key: jax.Array,
+    key: Key,
     mdp: MDP,
     policy: ArrayLike,
     options: OptionSet | None = None,
@@ -95,7 +98,7 @@ class Following(NamedTuple):
 
 @jax.jit(static_argnames="steps")
 def _rollout(
-    words: jax.Array,
+    words: Words,
     mdp: MDP,
     agent: Following,
     options: OptionSet,
@@ -108,15 +111,15 @@ def _rollout(
         first = dataclasses.replace(first, position=jnp.asarray(start, jnp.int32))
 
     def whole(simulator: Simulator, first: RunState) -> Trajectory:
-        def step(run: RunState, _: Any) -> tuple[RunState, Trajectory]:
-            run, experience = simulator.step(run, simulator.luck(run.step))
+        def step(run: RunState, _: None) -> tuple[RunState, Trajectory]:
+            run, experience = simulator.step(run, simulator.draw(run.step))
             return run, _as_step(experience)
 
         return jax.lax.scan(step, first, length=steps)[1]
 
     path = compiled(whole, "auto", simulator, first)
     is_state = (first.position >= 0) & (first.position < mdp.num_states)
-    valid = is_state & same_states(options._names, mdp._names)
+    valid = is_state & is_for(options, mdp)
     return dataclasses.replace(path, reward=jnp.where(valid, path.reward, jnp.nan))
 
 

@@ -1,39 +1,42 @@
 """A run whose goal changes every so many steps or episodes."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxopts.engine.loop import advance, prepared
-from jaxopts.engine.agent import Agent
-from jaxopts.engine.learn import MAX_STEPS, Run, point_by_point, scored
-from jaxopts.engine.own_options import with_room
-from jaxopts.engine.recorder import Log, Recorder
-from jaxopts.engine.resuming import fitted, restarted
-from jaxopts.engine.step import RunState, setting_of
 from jaxopts.compiler.primitive import Backend, compiled
 from jaxopts.core.lockstep import in_any_run
 from jaxopts.core.options import OptionSet
 from jaxopts.core.pytrees import selected
 from jaxopts.core.streams import NEXT_GOAL, below, threefry
+from jaxopts.core.types import Count, Flag, PyTree, Words
 from jaxopts.domains.domain import Domain, named_task
+from jaxopts.engine.agent import Agent, with_room
+from jaxopts.engine.experience import setting_of
+from jaxopts.engine.log import Log
+from jaxopts.engine.loop import advance
+from jaxopts.engine.recorder import Recorder
+from jaxopts.engine.resuming import restarted
+from jaxopts.engine.run import MAX_STEPS, Run, finished_run, point_by_point
+from jaxopts.engine.state import RunState
+from jaxopts.engine.step import prepared
 
 
 class Changes(NamedTuple):
     """When the goal changes, and whether the agent keeps its memory. One of the two is None."""
 
-    steps: Any
-    episodes: Any
-    keep: Any
+    steps: Count | None
+    episodes: Count | None
+    keep: Flag
 
 
 class Goals(NamedTuple):
     """The `task_names` of the later tasks, and whether they come `in_turn` or are drawn."""
 
-    names: Any
-    in_turn: Any
+    names: jax.Array
+    in_turn: Flag
 
     def after(self, name: jax.Array, bits: jax.Array) -> jax.Array:
         """The one that follows a task. A drawn one is any other, with equal chances."""
@@ -45,7 +48,7 @@ class Goals(NamedTuple):
 
 
 def learn_changing(
-    words: jax.Array,
+    words: Words,
     task: tuple[Domain, jax.Array, jax.Array],
     agent: Agent,
     options: OptionSet,
@@ -55,7 +58,7 @@ def learn_changing(
     steps: int,
     points: int,
     episode_limit: jax.Array | None,
-    episodes: Any,
+    episodes: Count | None,
     record: tuple[Recorder, ...],
     backend: Backend,
 ) -> Run:
@@ -81,7 +84,8 @@ def learn_changing(
 
         def change(run: RunState, log: Log) -> tuple[RunState, Log]:
             setting = dataclasses.replace(setting_of(mdp, options), new_task=True)
-            memory = selected(changes.keep, fitted(agent, run.memory, setting), new.memory)
+            kept = simulator.learner.resume(run.memory, setting)
+            memory = selected(changes.keep, kept, new.memory)
             begun = restarted(simulator, dataclasses.replace(run, memory=memory), backend)
             return selected(name != old_name, (begun, log.resumed(mdp, options)), (run, log))
 
@@ -94,7 +98,7 @@ def learn_changing(
             budget = jnp.minimum(clock + left, MAX_STEPS if episodes is None else episodes)
         return *compiled(advance, backend, simulator, run, log, length, budget), name, phase
 
-    def stretch(*carry_and_length: Any) -> tuple:
+    def stretch(*carry_and_length: PyTree) -> tuple:
         *carry, length = carry_and_length
         end = carry[0].step + length
 
@@ -104,6 +108,7 @@ def learn_changing(
         return jax.lax.while_loop(unfinished, lambda each: to_next_change(each, end), (*carry,))
 
     mdp = named_task(world, first_name, discount)
-    first = prepared(words, mdp, agent, options, episode_limit, backend)[1]
+    (_, learner, *_), first = prepared(words, mdp, agent, options, episode_limit, backend)
     carry = first, Log.begin(words, mdp, options, record), first_name, jnp.int32(0)
-    return scored(first, point_by_point(stretch, carry, steps, points), steps)
+    (last, log, *_), curves = point_by_point(stretch, learner, carry, steps, points)
+    return finished_run(learner, first, last, log, curves, steps)

@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxopts.core.mdp import MDP
-from jaxopts.core.options import EMPTY, OptionSet, slot_table
-from jaxopts.core.options.picks import picks_of, stop_chances
+from jaxopts.core.options import OptionSet
+from jaxopts.core.options.policies import offered_slots, policies_of
 from jaxopts.planning.dynamics import Dynamics, within_range
 from jaxopts.planning.option_model import OptionModel, backup
 
@@ -55,12 +55,11 @@ class StepBackup:
     def __init__(self, mdp: MDP, options: OptionSet) -> None:
         self.mdp, self.menu = mdp, options.menu.T
         self.dynamics = Dynamics.of(mdp)
-        picks, real = picks_of(mdp.available, options._tables), mdp.rewards.dtype
-        self.policy = (
-            options.policy if picks.chances is None else picks.chances[options._rows].astype(real)
-        )
-        self.beta = stop_chances(picks, options._tables)[options._rows].astype(real)
-        self.available = slot_table(mdp, options)[0].T != EMPTY
+        policies, real = policies_of(mdp.available, options), mdp.rewards.dtype
+        chances, own = policies.chances, policies.of_option
+        self.policy = options.policy if chances is None else chances[own].astype(real)
+        self.beta = policies.beta[own].astype(real)
+        self.available = offered_slots(mdp, options).T
         self.zero = jnp.zeros(mdp.num_states, mdp.rewards.dtype), jnp.zeros_like(self.beta)
 
     def __call__(self, estimate: Estimate) -> tuple[list[jax.Array], jax.Array]:

@@ -8,7 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from jaxopts.core.mdp import MDP
-from jaxopts.core.options import OptionSet, offered_slots, tables
+from jaxopts.core.options import OptionSet
+from jaxopts.core.options.policies import offered_slots
+from jaxopts.core.options.questions import form_of, shared_policies
 from jaxopts.graph.distances import reaching
 from jaxopts.graph.walks import visits
 from jaxopts.planning.stacks import Stacks
@@ -82,13 +84,15 @@ class Walks(NamedTuple):
 def walks(mdp: MDP, options: OptionSet) -> Iterator[Walks]:
     """Follows each option from each of its starts. Short ones share a system, in batches."""
     offered = np.asarray(offered_slots(mdp, options))[:, mdp.num_actions :]
-    mdp, menu, (rows, policy, termination) = jax.device_get((mdp, options.menu, tables(options)))
+    mdp, menu, (rows, policy, termination) = jax.device_get(
+        (mdp, options.menu, shared_policies(options))
+    )
     start, place = np.nonzero(offered)
     order = np.argsort(rows[menu[start, place]], stable=True)
     start, place = start[order], place[order]
     used, owner = np.unique(rows[menu[start, place]], return_inverse=True)
-    if not options._tables.plain:
-        stacks = Stacks(mdp, options._tables)
+    if not form_of(options).plain:
+        stacks = Stacks(mdp, options)
         for number, row in enumerate(used.tolist()):
             entries = start[owner == number], place[owner == number]
             firsts, nodes = np.unique(entries[0], return_inverse=True)

@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxopts.core.mdp import MDP
-from jaxopts.core.options import EMPTY, OptionSet, fit_options, slot_table
-from jaxopts.core.options.picks import picks_of, stop_chances
+from jaxopts.core.options import OptionSet
+from jaxopts.core.options.policies import offered_slots, policies_of
+from jaxopts.core.options.questions import fit_options, form_of
 from jaxopts.planning.dynamics import expected_reward, onward_chances, spread
 
 MAX_ENTRIES = 2**29
@@ -45,7 +46,8 @@ def option_model(mdp: MDP, options: OptionSet | None = None) -> OptionModel:
     NaN if those rewards have both signs.
     """
     options = fit_options(mdp, options)
-    nested = 2 * len(options._policy) if options._nesting else 0
+    form = form_of(options)
+    nested = 2 * form.policies if form.nested else 0
     entries = mdp.num_states**2 * (mdp.num_actions + options.width + nested)
     if entries > MAX_ENTRIES:
         advice = "nested options need one" if nested else "solve(mdp, options) needs no model"
@@ -97,13 +99,12 @@ def _option_model(mdp: MDP, options: OptionSet) -> OptionModel:
     reward, onward = expected_reward(mdp), spread(mdp.successors, onward_chances(mdp))
     may_terminate = (mdp.terminates & (mdp.probabilities > 0)).any(axis=-1)
     legs = _Leg(reward, mdp.discount * onward, onward, jnp.ones_like(reward), may_terminate)
-    states, tables = jnp.arange(mdp.num_states)[:, None], options._tables
-    picks = picks_of(mdp.available, tables)
-    betas = stop_chances(picks, tables).astype(reward.dtype)
+    states, policies = jnp.arange(mdp.num_states)[:, None], policies_of(mdp.available, options)
+    betas = policies.beta.astype(reward.dtype)
 
     def followed(legs: _Leg, row: jax.Array, is_callee: bool = False) -> _Leg:
         """A row's leg, from those of its picks, which lie along the second axis of `legs`."""
-        which, chances = picks.of_row(row)
+        which, chances = policies.picks(row)
         *parts, leaks = (table[states, which] for table in legs)
         leaks = (leaks & chances.astype(bool)).any(axis=1) | ~chances.any(axis=1)
         one = _Leg._make([*(_mean(chances.astype(reward.dtype), part) for part in parts), leaks])
@@ -114,18 +115,18 @@ def _option_model(mdp: MDP, options: OptionSet) -> OptionModel:
         return _Leg._make(table.at[:, mdp.num_actions + row].set(x) for table, x in pairs), None
 
     def add_option(model: list[jax.Array], number: jax.Array) -> tuple[list[jax.Array], None]:
-        leg = followed(legs, options._rows[number])
+        leg = followed(legs, policies.of_option[number])
         holds = jnp.pad(options.menu == number, ((0, 0), (mdp.num_actions, 0)))
         pairs = zip((leg.reward, leg.ahead, leg.steps), model, strict=True)
         return [_where(holds, new[:, None], old) for new, old in pairs], None
 
     model = [_widened(table, options.width) for table in (legs.reward, legs.ahead, legs.steps)]
-    if tables.nesting:  # a row calls only later ones
+    if form_of(options).nested:  # a policy calls only later ones
         legs = _Leg._make(_widened(table, len(betas)) for table in legs)
         legs, _ = jax.lax.scan(add_callee, legs, jnp.arange(len(betas)), reverse=True)
     if options.num_options:
         model, _ = jax.lax.scan(add_option, model, jnp.arange(options.num_options, dtype=jnp.int32))
-    available = slot_table(mdp, options)[0] != EMPTY
+    available = offered_slots(mdp, options)
     reward, transition, duration = (_where(available, x, 0) for x in model)
     return OptionModel(reward=reward, transition=transition, duration=duration, available=available)
 

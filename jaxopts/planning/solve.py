@@ -13,7 +13,9 @@ from jax.typing import ArrayLike
 
 from jaxopts.core.checks import check_count, check_number, refuse_where
 from jaxopts.core.mdp import MDP
-from jaxopts.core.options import OptionSet, fit_options, offered_slots
+from jaxopts.core.options import OptionSet
+from jaxopts.core.options.policies import offered_slots
+from jaxopts.core.options.questions import fit_options, form_of
 from jaxopts.core.pytrees import is_traced
 from jaxopts.planning.backups import Backup, Estimate, ModelBackup, StepBackup
 from jaxopts.planning.iteration import Tolerance, differentiable, iterate, verdict
@@ -192,7 +194,7 @@ def _unnested(problem: Any, options: OptionSet | None) -> tuple[Any, OptionSet |
     """A callee's value depends on all its callers, so nested options are solved by their model."""
     return (
         (option_model(problem, options), None)
-        if options and options._nesting
+        if options and form_of(options).nested
         else (problem, options)
     )
 

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from jaxopts.core.mdp import MDP
-from jaxopts.core.options.tables import Tables
-from jaxopts.core.options.picks import picks_of, stop_chances
+from jaxopts.core.options import OptionSet
+from jaxopts.core.options.policies import policies_of
 
 MAX_NODES = 2**20
 
@@ -19,10 +19,10 @@ Stack = tuple[int, ...]
 class Stacks:
     """The chain of each row. A stack lists the running rows, of which the last is about to pick."""
 
-    def __init__(self, mdp: MDP, tables: Tables) -> None:
-        picks = picks_of(mdp.available, tables)
-        self.mdp, self.beta = jax.device_get((mdp, stop_chances(picks, tables)))
-        self.picks_of_row = functools.cache(lambda row: jax.device_get(picks.of_row(row)))
+    def __init__(self, mdp: MDP, options: OptionSet) -> None:
+        policies = policies_of(mdp.available, options)
+        self.mdp, self.beta = jax.device_get((mdp, policies.beta))
+        self.picks_of_row = functools.cache(lambda row: jax.device_get(policies.picks(row)))
 
     def chain(self, row: int, starts: list[int]) -> tuple[sparse.csr_array, sparse.csr_array]:
         """Each node's chances of going on [N, N] and of ending [N, S]. The starts come first."""

@@ -8,7 +8,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from jaxopts.results.statistics import Estimate
 from jaxopts.plots.style import (
     BAND,
     BARS,
@@ -19,6 +18,7 @@ from jaxopts.plots.style import (
     logarithmic,
     wrapped,
 )
+from jaxopts.results.statistics import Estimate
 
 _MAX_BARS = 30
 

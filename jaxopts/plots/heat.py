@@ -7,13 +7,12 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
-from jaxopts.results.summary import Summary
-from jaxopts.plots import selection
-from jaxopts.plots import style
+from jaxopts.plots import selection, style
 from jaxopts.plots.runs import Data, summarised
 from jaxopts.plots.selection import Only
 from jaxopts.plots.style import PLAIN, canvas, colour_bar, figure_of, footnote, name_axes
 from jaxopts.plots.wording import capital, label, parameter_words, value_words, why_no_mean
+from jaxopts.results.summary import Summary
 
 _MAX_PANELS, _MAX_WRITTEN = 12, 7
 

@@ -8,16 +8,14 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, ListedColormap, LogNorm, Normalize
 from matplotlib.figure import Figure
 
-from jaxopts.engine.agent import ranking_of
-from jaxopts.engine.learn import Run
-from jaxopts.engine.models.optimism import ModelMemory
-from jaxopts.engine.own_options import _room_in
-from jaxopts.engine.models.r_max_variant import VariantMemory
 from jaxopts.core.checks import check_count, check_shape
 from jaxopts.core.dense import inert_states
 from jaxopts.core.mdp import MDP
-from jaxopts.core.options import EMPTY, OptionSet, fit_options
+from jaxopts.core.options import EMPTY, OptionSet
+from jaxopts.core.options.questions import fit_options, form_of
 from jaxopts.domains.domain import Domain, as_domain, goal_states
+from jaxopts.engine.run import Run
+from jaxopts.engine.state import found_options, greedy_ranking, greedy_slots
 from jaxopts.planning.solve import Plan
 from jaxopts.plots.chart import MAX_LAYERS, Chart, chart_of, draw_jumps
 from jaxopts.plots.option_paths import action_of, chance_of_ending, likeliest_ends
@@ -117,7 +115,11 @@ def values(
     slots = None
     if isinstance(data, Plan | Run) and np.ndim(data.q) == 2:
         acts &= np.isfinite(np.asarray(data.q)).any(axis=1)
-        slots = np.asarray(data.policy) if isinstance(data, Plan) else _greedy_slots(data)
+        slots = (
+            np.asarray(data.policy)
+            if isinstance(data, Plan)
+            else np.asarray(greedy_slots(data.state))
+        )
     if isinstance(data, Run) and slots is not None:
         options = _with_own_options(world, data, options)
     known = np.array([*tables.values()])[:, acts]
@@ -173,7 +175,7 @@ def options(
         if len(shown):
             colour_bar(image, panels, "Chance of ending β")
             notes.append("Blue marks where an option can start, and grey where it only goes on.")
-            if not options._tables.plain:
+            if not form_of(options).plain:
                 notes.append("A straight arrow is the likeliest first action from its state.")
         if len(shown) < len(wide):
             notes.append(f"Showing {len(shown)} of the {len(wide):,} options with several starts.")
@@ -213,20 +215,12 @@ def _option(axes: Axes, chart: Chart, options: OptionSet, number: int) -> Any:
     return image
 
 
-def _greedy_slots(run: Run) -> np.ndarray:
-    """[S] what a run's agent chooses when it draws no exploring move."""
-    memory = run.state.memory
-    if isinstance(memory, ModelMemory | VariantMemory):
-        return np.asarray(memory._policy)
-    return np.argmax(np.asarray(ranking_of(memory)), axis=1)
-
-
 def _with_own_options(world: Domain, run: Run, given: OptionSet | None) -> OptionSet | None:
     """The options behind all of a run's slots: those that it was given, and then its own."""
-    own = _room_in(run.state.memory)
+    own = found_options(run.state)
     if own is None:
         return given
-    needed = ranking_of(run.state.memory).shape[1] - world.num_actions
+    needed = greedy_ranking(run.state).shape[1] - world.num_actions
     if given is None:
         return own if own.width == needed else None
     return given + own if given.width < needed else given

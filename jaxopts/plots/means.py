@@ -8,12 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from jaxopts.results.curves import mean_curve, own_axis
-from jaxopts.results.measures import TOTAL
-from jaxopts.results.statistics import Estimate
-from jaxopts.results.summary import Summary
-from jaxopts.plots import selection
-from jaxopts.plots import style
+from jaxopts.plots import selection, style
 from jaxopts.plots.comparison import Series, draw_bars, draw_series, name_rows
 from jaxopts.plots.runs import Data, summarised
 from jaxopts.plots.selection import Only, select
@@ -28,6 +23,10 @@ from jaxopts.plots.wording import (
     value_words,
     why_no_mean,
 )
+from jaxopts.results.curves import mean_curve, own_axis
+from jaxopts.results.measures import TOTAL
+from jaxopts.results.statistics import Estimate
+from jaxopts.results.summary import Summary
 
 MAX_ROWS = 40
 

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxopts.core.options import OptionSet, tables
-from jaxopts.core.options.picks import picks_of
+from jaxopts.core.options import OptionSet
+from jaxopts.core.options.policies import policies_of
+from jaxopts.core.options.questions import form_of, shared_policies
 from jaxopts.domains.domain import Domain
 from jaxopts.planning.endings import walks
 
@@ -14,10 +15,10 @@ _TRIES, _MAX_STEPS = 9, 20_000
 
 def action_of(world: Domain, options: OptionSet, numbers: Any, states: Any) -> np.ndarray:
     """The likeliest first action of each option in each state, by way of its likeliest callees."""
-    rows, policy, _ = map(np.asarray, tables(options))
-    if options._tables.plain:
+    rows, policy, _ = map(np.asarray, shared_policies(options))
+    if form_of(options).plain:
         return policy[rows[numbers], states]
-    picks = np.asarray(picks_of(world.dynamics.available, options._tables).likeliest)
+    picks = np.asarray(policies_of(world.dynamics.available, options).likeliest)
     pick = picks[rows[numbers], states]
     while (calls := pick >= world.num_actions).any():
         pick = np.where(calls, picks[(pick - world.num_actions).clip(0), states], pick)
@@ -26,7 +27,7 @@ def action_of(world: Domain, options: OptionSet, numbers: Any, states: Any) -> n
 
 def chance_of_ending(options: OptionSet, numbers: Any, states: Any) -> np.ndarray:
     """β of each option in each state."""
-    rows, _, termination = map(np.asarray, tables(options))
+    rows, _, termination = map(np.asarray, shared_policies(options))
     return termination[rows[numbers], states].astype(float)
 
 
@@ -37,7 +38,7 @@ def likeliest_ends(
 
     Stochastic and nested options are followed exactly instead.
     """
-    if not options._tables.plain:
+    if not form_of(options).plain:
         menu, ends = np.asarray(options.menu), np.indices(options.menu.shape)[0]
         for some in walks(world.dynamics, options):
             chances = some.ends()

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from jaxopts.engine.learn import Run, curve_steps
+from jaxopts.engine.run import Run, curve_steps
 from jaxopts.results.measures import INDEX, TOTAL, episode_numbers
 from jaxopts.results.summary import Summary
 

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from jaxopts.engine.learn import Run
-from jaxopts.results.summary import Summary
 from jaxopts.domains.domain import Domain
-from jaxopts.records.counts import learnt_values
+from jaxopts.engine.run import Run
 from jaxopts.plots.selection import Only, candidates, select
 from jaxopts.plots.wording import label
+from jaxopts.records.counts import learnt_values
+from jaxopts.results.summary import Summary
 
 _MAX_PANELS = 12
 
@@ -31,11 +31,7 @@ def state_tables(
         if isinstance(each, Run):
             if name != "q" and name not in each.records:
                 raise ValueError("the run has no visits; give learn record=[jo.records.Visits()]")
-            each = (
-                np.max(learnt_values(each.state.memory), axis=-1)
-                if name == "q"
-                else each.records[name]
-            )
+            each = np.max(learnt_values(each.state), axis=-1) if name == "q" else each.records[name]
         values = np.asarray(each)
         if values.dtype.kind not in "biuf" or values.shape[-1:] != (world.num_states,):
             found = f"the shape {[*values.shape]}" if values.ndim else type(each).__name__

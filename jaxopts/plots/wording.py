@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxopts.results.summary import Summary
 from jaxopts.plots.style import colours, wrapped
+from jaxopts.results.summary import Summary
 
 SYMBOLS = {"agent.alpha": "α", "agent.epsilon": "ε", "discount": "γ"}
 

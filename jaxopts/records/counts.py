@@ -1,19 +1,20 @@
 """Recorders that count what a run does."""
 
 import dataclasses
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxopts.engine.agent import Experience, ranking_of, table_of
-from jaxopts.engine.recorder import Records
-from jaxopts.engine.step import RunState
 from jaxopts.core.checks import check_count
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.pytrees import checked_pytree, selected
 from jaxopts.core.sums import Sum
+from jaxopts.core.types import Key
+from jaxopts.engine.experience import Experience
+from jaxopts.engine.recorder import Records
+from jaxopts.engine.state import RunState, greedy_ranking
 
 MAX_EPISODES = 2**24
 
@@ -44,7 +45,7 @@ class Episodes:
     def __post_init__(self) -> None:
         check_count("count", self.count, 1, MAX_EPISODES)
 
-    def init(self, key: jax.Array, mdp: MDP, options: OptionSet) -> _Episodes:
+    def init(self, key: Key, mdp: MDP, options: OptionSet) -> _Episodes:
         """No episode has ended."""
         real, zero = mdp.discount.dtype, jnp.int32(0)
         return _Episodes(jnp.zeros((self.count + 1, 2), real), zero, zero, Sum.zero(real))
@@ -74,7 +75,7 @@ class Visits:
 
     axes: ClassVar = {"visits": ("state",)}
 
-    def init(self, key: jax.Array, mdp: MDP, options: OptionSet) -> jax.Array:
+    def init(self, key: Key, mdp: MDP, options: OptionSet) -> jax.Array:
         """No visits."""
         return jnp.zeros(mdp.num_states, jnp.int32)
 
@@ -102,7 +103,7 @@ class Choices:
 
     axes: ClassVar = {"choices": ("state", "slot"), "choice_steps": ("state", "slot")}
 
-    def init(self, key: jax.Array, mdp: MDP, options: OptionSet) -> _Choices:
+    def init(self, key: Key, mdp: MDP, options: OptionSet) -> _Choices:
         """No choices."""
         slots = jnp.arange(mdp.num_actions + options.width)
         table = jnp.zeros((mdp.num_states, len(slots), 2), jnp.int32)
@@ -128,7 +129,7 @@ class FinalQ:
 
     axes: ClassVar = {"q": ("state", "slot")}
 
-    def init(self, key: jax.Array, mdp: MDP, options: OptionSet) -> jax.Array:
+    def init(self, key: Key, mdp: MDP, options: OptionSet) -> jax.Array:
         """[S, M] no values."""
         return jnp.full(
             (mdp.num_states, mdp.num_actions + options.width), -jnp.inf, mdp.discount.dtype
@@ -136,10 +137,12 @@ class FinalQ:
 
     def result(self, none: jax.Array, state: RunState) -> Records:
         """The agent's table. Option-critic's has only the actions."""
-        return {"q": none.at[:, : state.q.shape[1]].set(learnt_values(state.memory))}
+        return {"q": none.at[:, : state.q.shape[1]].set(learnt_values(state))}
 
 
-def learnt_values(memory: Any) -> jax.Array:
+def learnt_values(state: RunState) -> jax.Array:
     """[..., S, M] the table Q, with −inf in slots that serve only to explore."""
-    q = table_of(memory)
-    return jnp.where(ranking_of(memory)[..., : q.shape[-1]] == jnp.finfo(q.dtype).min, -jnp.inf, q)
+    q = state.q
+    return jnp.where(
+        greedy_ranking(state)[..., : q.shape[-1]] == jnp.finfo(q.dtype).min, -jnp.inf, q
+    )

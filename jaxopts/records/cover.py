@@ -6,13 +6,14 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxopts.engine.agent import Experience
-from jaxopts.engine.recorder import Records
-from jaxopts.engine.step import RunState
 from jaxopts.compiler.primitive import compiled
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.pytrees import checked_pytree
+from jaxopts.core.types import Key
+from jaxopts.engine.experience import Experience
+from jaxopts.engine.recorder import Records
+from jaxopts.engine.state import RunState
 
 _UNKNOWN, _ENTERED, _QUEUED = range(3)
 
@@ -31,7 +32,7 @@ class Cover:
     A state is seen when an episode starts in it or a step leads to it, also inside an option.
     """
 
-    def init(self, key: jax.Array, mdp: MDP, options: OptionSet) -> _Cover:
+    def init(self, key: Key, mdp: MDP, options: OptionSet) -> _Cover:
         """Finds the states that some episode of the task can come to."""
         possible = mdp.available[..., None] & (mdp.probabilities > 0)
         marks = jnp.where(possible, jnp.where(mdp.terminates, _ENTERED, _QUEUED), _UNKNOWN)

@@ -6,20 +6,22 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxopts.engine.loop import advance, prepared
-from jaxopts.engine.agent import Experience, greedy_chances
-from jaxopts.engine.learn import MAX_STEPS
-from jaxopts.engine.own_options import current_options
-from jaxopts.engine.recorder import Records
-from jaxopts.engine.rollout import Following
-from jaxopts.engine.step import RunState
 from jaxopts.compiler.primitive import compiled
 from jaxopts.core.checks import check_count
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
+from jaxopts.core.options.questions import form_of
 from jaxopts.core.pytrees import checked_pytree
 from jaxopts.core.streams import key_words, threefry
 from jaxopts.core.sums import Sum
+from jaxopts.core.types import Key
+from jaxopts.engine.experience import Experience
+from jaxopts.engine.loop import advance
+from jaxopts.engine.recorder import Records
+from jaxopts.engine.rollout import Following
+from jaxopts.engine.run import MAX_STEPS
+from jaxopts.engine.state import RunState, current_options, greedy_chances
+from jaxopts.engine.step import prepared
 from jaxopts.planning.option_model import OptionModel, option_model, policy_values
 from jaxopts.planning.solve import evaluate
 
@@ -39,19 +41,19 @@ class Greedy:
     At γ = 1 a policy that may go on paying for ever is worth −inf, or past 512 states NaN.
     """
 
-    def init(self, key: jax.Array, mdp: MDP, options: OptionSet) -> _Problem:
+    def init(self, key: Key, mdp: MDP, options: OptionSet) -> _Problem:
         """The task, and the model of its choices unless they are many or may change."""
         return self.resume(None, mdp, options)
 
     def resume(self, _: _Problem | None, mdp: MDP, options: OptionSet) -> _Problem:
         """Likewise."""
-        return mdp, options if options._room else _modelled(mdp, options)
+        return mdp, options if form_of(options).room else _modelled(mdp, options)
 
     def at_point(self, problem: _Problem, state: RunState) -> Records:
         """Evaluates the policy."""
-        (mdp, choices), chances = problem, greedy_chances(state.memory)
+        (mdp, choices), chances = problem, greedy_chances(state)
         if isinstance(choices, OptionSet):
-            choices = _modelled(mdp, current_options(state.memory, choices))
+            choices = _modelled(mdp, current_options(state, choices))
         if isinstance(choices, OptionModel):
             values = policy_values(choices, chances, mdp.discount)
         else:
@@ -61,7 +63,7 @@ class Greedy:
 
 
 def _modelled(mdp: MDP, options: OptionSet) -> OptionSet | OptionModel:
-    dense = mdp.num_states <= _MAX_DENSE_STATES or options._nesting
+    dense = mdp.num_states <= _MAX_DENSE_STATES or form_of(options).nested
     return option_model(mdp, options) if dense else options
 
 
@@ -108,7 +110,7 @@ class Rollouts:
         check_count("steps", self.steps, 1, MAX_STEPS)
         check_count("count", self.count, 1, MAX_ROLLOUTS)
 
-    def init(self, key: jax.Array, mdp: MDP, options: OptionSet) -> _Setting:
+    def init(self, key: Key, mdp: MDP, options: OptionSet) -> _Setting:
         """The key and the problem."""
         return key_words(key), mdp, options
 
@@ -118,8 +120,8 @@ class Rollouts:
 
     def at_point(self, kept: _Setting, state: RunState) -> Records:
         """Rolls the policy out."""
-        (words, mdp, options), agent = kept, Following(greedy_chances(state.memory))
-        options = current_options(state.memory, options)
+        (words, mdp, options), agent = kept, Following(greedy_chances(state))
+        options = current_options(state, options)
         nothing = Sum.zero(mdp.discount.dtype)
         first = _Trial(nothing, nothing.total, jnp.int32(0), nothing.total + 1, jnp.bool_(True))
 

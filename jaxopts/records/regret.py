@@ -6,13 +6,14 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxopts.engine.agent import Experience
-from jaxopts.engine.recorder import Records
-from jaxopts.engine.step import RunState
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.pytrees import checked_pytree
 from jaxopts.core.sums import Sum
+from jaxopts.core.types import Key
+from jaxopts.engine.experience import Experience
+from jaxopts.engine.recorder import Records
+from jaxopts.engine.state import RunState
 from jaxopts.planning.solve import solve
 
 
@@ -30,7 +31,7 @@ class Regret:
     the rewards. It is NaN if the optimal values don't converge.
     """
 
-    def init(self, key: jax.Array, mdp: MDP, options: OptionSet) -> _Regret:
+    def init(self, key: Key, mdp: MDP, options: OptionSet) -> _Regret:
         """Solves the task."""
         return _Regret(_gaps(mdp), Sum.zero(mdp.discount.dtype))
 

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxopts.core.checks import unknown
 from jaxopts.results import measures
 from jaxopts.results.measures import TOTAL
 from jaxopts.results.statistics import Estimate
 from jaxopts.results.summary import Summary
-from jaxopts.core.checks import unknown
 
 _AXES = {"point": "steps", "episode": "episodes"}
 _STEP_POINTS = 400

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from jaxopts.engine.recorder import check_direction
 from jaxopts.core.checks import unknown
+from jaxopts.engine.recorder import check_direction
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -7,8 +7,6 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 
-from jaxopts.studies.small_world_theory.hops import Case, Hops
-from jaxopts.studies.small_world_theory.value_gaps import C1, K1, K2, Grid
 from jaxopts.core.options import OptionSet
 from jaxopts.domains.domain import Domain
 from jaxopts.domains.taxi import taxi
@@ -16,6 +14,8 @@ from jaxopts.graph.betweenness import centrality, local_maxima
 from jaxopts.graph.distances import adjacency
 from jaxopts.plots.chart import Chart, draw_jumps
 from jaxopts.plots.comparison import Series, compare
+from jaxopts.studies.small_world_theory.hops import Case, Hops
+from jaxopts.studies.small_world_theory.value_gaps import C1, K1, K2, Grid
 
 _PADS = "RGYB"
 _SHOWN_GOAL = (7, 9)

@@ -12,9 +12,9 @@ import jax
 import xarray as xr
 
 from jaxopts.core.files import check_version, write_netcdf
-from jaxopts.sweeps.user_code.fingerprint import package_checksum
-from jaxopts.sweeps.running.executors import Executor
 from jaxopts.sweeps.plan.schedule import computed
+from jaxopts.sweeps.running.executors import Executor
+from jaxopts.sweeps.user_code.fingerprint import package_checksum
 
 _FORMAT_VERSION = 1
 

@@ -6,9 +6,9 @@ from jaxopts._lazy import lazy_names
 
 if TYPE_CHECKING:
     from jaxopts.discovery.traits import traits
-    from jaxopts.sweeps.user_code.conformance import check_agent, check_discovery
-    from jaxopts.sweeps.store.dataset import load
     from jaxopts.sweeps.running.runner import run
+    from jaxopts.sweeps.store.dataset import load
+    from jaxopts.sweeps.user_code.conformance import check_agent, check_discovery
 
 __all__ = ["SweepError", "check_agent", "check_discovery", "load", "run", "traits"]
 
@@ -20,8 +20,8 @@ class SweepError(RuntimeError):
 # Imported on first use, so that a worker loads no xarray.
 __getattr__ = lazy_names(
     __name__,
-    {"load": "sweeps.dataset", "run": "sweeps.runner", "traits": "discovery.traits"}
-    | dict.fromkeys(("check_agent", "check_discovery"), "registry.conformance"),
+    {"load": "sweeps.store.dataset", "run": "sweeps.running.runner", "traits": "discovery.traits"}
+    | dict.fromkeys(("check_agent", "check_discovery"), "sweeps.user_code.conformance"),
 )
 
 

@@ -21,8 +21,7 @@ from jaxopts.agents import (
     MacroQ,
     OptionCritic,
 )
-from jaxopts.engine.agent import Experience, Step
-from jaxopts.engine.step import setting_of
+from jaxopts.engine.experience import Experience, Step, setting_of
 
 
 def falling(step):

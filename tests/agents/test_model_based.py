@@ -13,11 +13,11 @@ from support import KEY, corridor, keys, random_mdp, random_options, self_loops,
 
 import jaxopts as jo
 from jaxopts.agents import E3, RMax
-from jaxopts.engine.learn import train
-from jaxopts.engine.step import setting_of
 from jaxopts.core.environment import Environment
-from jaxopts.core.options import no_options
+from jaxopts.core.options.building import no_options
 from jaxopts.core.streams import threefry, uniform
+from jaxopts.engine.experience import setting_of
+from jaxopts.engine.learn import train
 
 
 def sequential_rewards(key, mdp, options, c, steps):

@@ -13,9 +13,9 @@ from support import KEY, keys, random_mdp, random_options, self_loops
 import jaxopts as jo
 from jaxopts.agents import CoveringEigenoptions, DynaQ, EzGreedyQ, MacroQ
 from jaxopts.agents.ez_greedy_q import zeta
-from jaxopts.engine.own_options import with_room
-from jaxopts.engine.step import setting_of
 from jaxopts.core.streams import threefry
+from jaxopts.engine.agent import with_room
+from jaxopts.engine.experience import setting_of
 from jaxopts.sweeps.spec.names import AGENTS
 
 learn = functools.partial(jo.learn, points=1, backend="compiled")

@@ -9,8 +9,8 @@ from support import KEY, corridor, random_mdp, self_loops, walk_to_the_end
 
 import jaxopts as jo
 from jaxopts.agents import BernsteinRMax, IncrementalRMax, InformedRMax, RMax
-from jaxopts.engine.step import setting_of
-from jaxopts.core.options import no_options
+from jaxopts.core.options.building import no_options
+from jaxopts.engine.experience import setting_of
 
 STEPS = 40
 

@@ -11,7 +11,7 @@ from support import keys
 
 import jaxopts as jo
 from jaxopts.agents.small_world_q import SmallWorldQ
-from jaxopts.engine.step import setting_of
+from jaxopts.engine.experience import setting_of
 
 LENGTH, RUNS, ACTIONS, LEFT, RIGHT = 8, 200, 4, 2, 3
 CORRIDOR = jo.domains.open_grid(1, LENGTH, success=1.0)

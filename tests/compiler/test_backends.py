@@ -152,7 +152,7 @@ def test_shards_take_the_steps_of_one_batch():
     script += "import test_backends; test_backends.compare_shards()"
     subprocess.run(
         [sys.executable, "-W", "error::UserWarning", "-c", script],
-        cwd=Path(__file__).parent,
+        cwd=Path(__file__).parents[1],
         check=True,
     )
 

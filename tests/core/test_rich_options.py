@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import operator
 import types
-from pathlib import Path
 
 import chex
 import jax
@@ -12,12 +11,11 @@ import numpy as np
 import plain
 import plain_nested
 import pytest
-from support import KEY, corridor, keys, random_mdp, random_options, walk_to_the_end
+from support import KEY, STORED, corridor, keys, random_mdp, random_options, walk_to_the_end
 
 import jaxopts as jo
 from jaxopts.agents import HierarchicalQ, IntraOptionQ, MacroQ, OptionCritic
-from jaxopts.engine.own_options import current_options
-from jaxopts.core.options import behaviour
+from jaxopts.engine.state import current_options
 
 MDP = dataclasses.replace(random_mdp(3, ending=0.3), start=np.full(6, 1 / 6))
 KINDS = {"stochastic": [True], "nested": [False, False, False], "both": [False, True, False]}
@@ -159,8 +157,8 @@ def test_sets_of_every_kind_stack_and_are_stored(tmp_path):
 
 
 def test_a_stored_set_of_version_2_opens_whole():
-    stored = jo.OptionSet.load(Path(__file__).parent / "stored" / "version-2" / "options.npz")
-    chex.assert_trees_all_close(behaviour(stored), behaviour(problem("both")[1]))
+    stored = jo.OptionSet.load(STORED / "version-2" / "options.npz")
+    chex.assert_trees_all_close(defining_arrays(stored), behaviour(problem("both")[1]))
 
 
 @pytest.mark.parametrize(

@@ -12,10 +12,11 @@ from hypothesis import strategies as st
 from support import KEY, keys
 
 import jaxopts as jo
-from jaxopts.discovery.search.racing import HEAT, Track, race, regular
+from jaxopts.core.options.batches import in_a_usual_shape
+from jaxopts.discovery.search.racing import HEAT, Track, race
 from jaxopts.discovery.search.recipes import Part, Pool, Recipe
-from jaxopts.sweeps.store import folder as store
 from jaxopts.sweeps.running.runner import open_sweep
+from jaxopts.sweeps.store import folder as store
 
 AGENT = jo.agents.IntraOptionQ(alpha=0.5, epsilon=0.001)
 STEPS = 600
@@ -72,7 +73,7 @@ def test_heats_are_plain_runs_that_go_round_the_goals(hall):
 @pytest.mark.parametrize("count", [1, 3, 7])
 def test_padding_changes_no_option(hall, count):
     options = jo.discovery.random(KEY, hall, count)
-    padded = regular(options, hall)
+    padded = in_a_usual_shape(options, hall.num_actions)
     assert not np.any(padded.initiation[count:])
     for table in ("initiation", "policy", "termination"):
         np.testing.assert_array_equal(getattr(padded, table)[:count], getattr(options, table))

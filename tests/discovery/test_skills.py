@@ -22,9 +22,9 @@ from jaxopts.graph.clusters import louvain_levels
 from jaxopts.graph.distances import adjacency
 from jaxopts.graph.laplacian import smoothest
 from jaxopts.planning.endings import walks
+from jaxopts.studies.skills import maps as skills_maps
 from jaxopts.sweeps.spec.calls import read_call
 from jaxopts.sweeps.spec.names import METHODS
-from jaxopts.studies.skills import maps as skills_maps
 
 ROOMS = jo.domains.four_rooms(success=1, step_reward=0, goal_reward=1)
 CELLS = [*map(tuple, np.asarray(ROOMS.cells).tolist())]

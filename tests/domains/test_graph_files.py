@@ -10,9 +10,9 @@ from typer.testing import CliRunner
 import jaxopts as jo
 from jaxopts.cli import app
 from jaxopts.domains import from_graph, read_map
+from jaxopts.sweeps.plan.opening import open_world, pin_of
 from jaxopts.sweeps.spec.calls import read_call
 from jaxopts.sweeps.spec.names import DOMAINS
-from jaxopts.sweeps.plan.opening import open_world, pin_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:states count from 0")
 

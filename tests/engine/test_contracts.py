@@ -10,10 +10,10 @@ import pytest
 from support import KEY, keys, random_mdp, random_options
 
 import jaxopts as jo
-from jaxopts.engine.loop import prepared
-from jaxopts.engine.learn import checked_inputs
 from jaxopts.core.streams import key_words
 from jaxopts.discovery.traits import traits_of
+from jaxopts.engine.agent import checked_inputs
+from jaxopts.engine.step import prepared
 from jaxopts.sweeps.spec.names import AGENTS, METHODS
 
 DISCOVERY = {name: method for name, method in METHODS.items() if name != "none"}

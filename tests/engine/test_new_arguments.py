@@ -2,19 +2,17 @@
 
 import inspect
 import shutil
-from pathlib import Path
 
 import pytest
 import xarray as xr
+from support import STORED
 
 import jaxopts as jo
-from jaxopts.sweeps.spec.calls import read_call
-from jaxopts.sweeps.spec.names import AGENTS, DOMAINS, METHODS, RECORDERS
 from jaxopts.sweeps.plan.experiment import Experiment
 from jaxopts.sweeps.running.runner import open_sweep
+from jaxopts.sweeps.spec.calls import read_call
+from jaxopts.sweeps.spec.names import AGENTS, DOMAINS, METHODS, RECORDERS
 from jaxopts.sweeps.spec.reading import read_spec
-
-STORED = Path(__file__).parent / "stored"
 
 
 def extended(function):

@@ -11,9 +11,9 @@ from scipy import stats
 
 import jaxopts as jo
 from jaxopts import plots
+from jaxopts.plots import maps
 from jaxopts.results import measures
 from jaxopts.results.summary import Summary
-from jaxopts.plots import maps
 
 METHODS, RUN = ["none", r"_$\oops$", "a, b"], ("config", "task", "seed")
 

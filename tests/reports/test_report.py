@@ -11,12 +11,12 @@ from typer.testing import CliRunner
 
 import jaxopts as jo
 from jaxopts import plots
-from jaxopts.results import measures
-from jaxopts.results.statistics import Estimate
 from jaxopts.cli import app
-from jaxopts.reports import latex
 from jaxopts.plots.comparison import Series, compare
 from jaxopts.plots.style import styled
+from jaxopts.reports import latex
+from jaxopts.results import measures
+from jaxopts.results.statistics import Estimate
 
 LABELS = ["=1+1", r"_<script>$\oops$"]
 SPEC = {

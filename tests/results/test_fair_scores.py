@@ -1,19 +1,17 @@
 """A number that is no fair measure is not shown as one."""
 
-from pathlib import Path
-
 import jax
 import numpy as np
 import pandas as pd
 import pytest
 from own_methods import Bumps
-from support import KEY, corridor, invoke, keys, walk_to_the_end
+from support import KEY, STORED, corridor, invoke, keys, walk_to_the_end
 
 import jaxopts as jo
 from jaxopts import plots
+from jaxopts.reports import report
 from jaxopts.results.statistics import estimate, linearised_ratio
 from jaxopts.results.summary import Summary
-from jaxopts.reports import report
 from jaxopts.sweeps.running.runner import open_sweep
 
 pytestmark = pytest.mark.usefixtures("in_process")
@@ -131,7 +129,7 @@ def test_one_rollout_that_is_cut_off_leaves_no_length():
 
 
 def test_a_stored_rollout_that_reached_its_cap_is_no_length():
-    data = jo.sweeps.load(Path(__file__).parent / "stored/version-2/recorded")
+    data = jo.sweeps.load(STORED / "version-2/recorded")
     data.rollout_length[0] = 100
     found = [score.mean for score in Summary(data).of("rollout_length").scores]
     np.testing.assert_array_equal(found, [np.nan, 2])

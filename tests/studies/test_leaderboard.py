@@ -11,17 +11,17 @@ import pandas as pd
 import pytest
 import xarray as xr
 from scipy import stats
-from support import assert_refused, cli, invoke, write
+from support import STORED, assert_refused, cli, invoke, write
 
 import jaxopts as jo
-from jaxopts.results.statistics import estimate, without_task_effects
 from jaxopts.discovery.search.racing import HEAT, Track
-from jaxopts.sweeps.spec.names import AGENTS, METHODS
-from jaxopts.studies.leaderboard import entry as leaderboard_entry
+from jaxopts.results.statistics import estimate, without_task_effects
 from jaxopts.studies import jobs, leaderboard
+from jaxopts.studies.leaderboard import entry as leaderboard_entry
 from jaxopts.studies.leaderboard.entry import METRICS, Entry
 from jaxopts.studies.leaderboard.rules import BOARDS, CONTENDERS, Contender, Effort, board_named
 from jaxopts.sweeps.running.executors import Processes
+from jaxopts.sweeps.spec.names import AGENTS, METHODS
 
 SMALL = Effort(settings=3, tuning=6, heats=1)
 MINE = """
@@ -185,9 +185,7 @@ def test_an_entry_of_other_steps_or_other_code_is_computed_again(tmp_path, monke
     assert runs_to_do() and not runs_to_do()
     monkeypatch.setattr(jobs, "package_checksum", lambda: "edited")
     assert runs_to_do() and not runs_to_do()
-    shutil.copy(
-        Path(__file__).parent / "stored/entries-version-1/none-macro-q.nc", tmp_path / "entry.nc"
-    )
+    shutil.copy(STORED / "entries-version-1/none-macro-q.nc", tmp_path / "entry.nc")
     assert runs_to_do()
 
 

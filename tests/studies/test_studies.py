@@ -11,15 +11,14 @@ import pytest
 from support import as_users_run, invoke
 
 import jaxopts as jo
-from jaxopts.studies.small_world_theory import hops
-from jaxopts.studies.small_world_theory import value_gaps
 from jaxopts.results.statistics import Estimate
 from jaxopts.studies import figures as papers
+from jaxopts.studies import lifelong, small_world, small_world_budget, small_world_exponent
 from jaxopts.studies.lifelong import next_steps as lifelong_next_steps
 from jaxopts.studies.lifelong import replacing as lifelong_replacing
-from jaxopts.studies.small_world_budget import on_the_fly as small_world_on_the_fly
 from jaxopts.studies.small_world import targets as small_world_targets
-from jaxopts.studies import lifelong, small_world, small_world_budget, small_world_exponent
+from jaxopts.studies.small_world_budget import on_the_fly as small_world_on_the_fly
+from jaxopts.studies.small_world_theory import hops, value_gaps
 from jaxopts.studies.study import verdict_of
 
 # Means and standard errors of the total reward.

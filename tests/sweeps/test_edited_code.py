@@ -8,11 +8,11 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import xarray as xr
-from support import assert_refused, cli, write
+from support import STORED, assert_refused, cli, write
 
 import jaxopts as jo
-from jaxopts.sweeps.user_code.fingerprint import Fingerprint
 from jaxopts.sweeps.running.runner import open_sweep
+from jaxopts.sweeps.user_code.fingerprint import Fingerprint
 
 HELPER = """
 BETA = 0.25
@@ -186,7 +186,7 @@ def test_a_module_that_was_edited_after_its_import_must_be_reloaded(tmp_path, mo
 
 @pytest.mark.usefixtures("in_process")
 def test_a_folder_of_the_first_release_is_extended(tmp_path):
-    folder = Path(shutil.copytree(Path(__file__).parent / "stored/version-1", tmp_path / "copy"))
+    folder = Path(shutil.copytree(STORED / "version-1", tmp_path / "copy"))
     before, spec = jo.sweeps.load(folder / "results"), folder / "sweep.toml"
     seeds = before.sizes["seed"]
     write(spec, spec.read_text().replace(f"seeds = {seeds}", f"seeds = {seeds + 1}"))

@@ -8,8 +8,7 @@ import pytest
 from own_methods import broken
 
 import jaxopts as jo
-from jaxopts.sweeps.user_code import fingerprint
-from jaxopts.sweeps.user_code import own_code
+from jaxopts.sweeps.user_code import fingerprint, own_code
 
 SPEC = {"steps": 200, "seeds": 3, "domain": {"name": "open-grid", "rows": 2, "cols": 3}}
 

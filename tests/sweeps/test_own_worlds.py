@@ -12,14 +12,14 @@ import pytest
 from support import KEY, corridor, invoke, write
 
 import jaxopts as jo
-from jaxopts.results.summary import Summary
 from jaxopts.core import resources
 from jaxopts.reports.report import write_report
+from jaxopts.results.summary import Summary
 from jaxopts.sweeps.plan import groups
-from jaxopts.sweeps.running.executors import Processes, Workforce
-from jaxopts.sweeps.running.runner import Schedule, open_sweep
 from jaxopts.sweeps.plan.schedule import sized
 from jaxopts.sweeps.plan.sources import RUNS, run_words
+from jaxopts.sweeps.running.executors import Processes, Workforce
+from jaxopts.sweeps.running.runner import Schedule, open_sweep
 
 GRID = {"name": "open-grid", "rows": 3, "cols": 4}
 

@@ -1,21 +1,19 @@
 """Records and changing goals in sweeps."""
 
 import shutil
-from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 from own_methods import Bumps
-from support import workers_in_process
+from support import STORED, workers_in_process
 
 import jaxopts as jo
 from jaxopts.engine.transfer import Goals
 from jaxopts.sweeps.plan.recordings import concatenated
-from jaxopts.sweeps.running.runner import open_sweep
 from jaxopts.sweeps.plan.sources import RUNS, run_words
+from jaxopts.sweeps.running.runner import open_sweep
 
-STORED = Path(__file__).parent / "stored"
 RING = {"steps": 60, "points": 6, "tasks": [2], "record": ["episodes"]}
 
 

@@ -18,12 +18,11 @@ from support import KEY, invoke, workers_in_process, write
 
 import jaxopts as jo
 from jaxopts.reports.report import write_report
-from jaxopts.sweeps.store import dataset
-from jaxopts.sweeps.running import executors
-from jaxopts.sweeps.running import simulate
+from jaxopts.sweeps.plan.schedule import sized
+from jaxopts.sweeps.running import executors, simulate
 from jaxopts.sweeps.running.executors import Processes, Workforce
 from jaxopts.sweeps.running.runner import Schedule, open_sweep
-from jaxopts.sweeps.plan.schedule import sized
+from jaxopts.sweeps.store import dataset
 
 SPEC = {
     "steps": 300,

@@ -1,21 +1,22 @@
 """R-max that knows a pair by an empirical Bernstein bound (Brunskill and Li 2014, §7 and §8)."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from jaxopts.engine.agent import Experience, Setting
-from jaxopts.engine.models.r_max_variant import RMaxVariant, VariantMemory
-from jaxopts.engine.models.tally import MAX_SAMPLES
+from jaxopts.engine.models.optimism import Index
 from jaxopts.core.checks import check_number
 from jaxopts.core.pytrees import checked_pytree
+from jaxopts.core.types import Scalar
+from jaxopts.engine.experience import Experience, Setting
+from jaxopts.engine.models.optimism import KindOfRMax, ModelMemory
+from jaxopts.engine.models.tally import MAX_SAMPLES
 
 
 @checked_pytree
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
-class BernsteinRMax(RMaxVariant):
+class BernsteinRMax(KindOfRMax):
     """R-max that samples each pair until its estimates are accurate, so noisy pairs get more.
 
     The mean of n samples in [0, 1] with the sample variance v is within
@@ -30,8 +31,8 @@ class BernsteinRMax(RMaxVariant):
         tolerance: likewise.
     """
 
-    accuracy: Any = 1.0
-    delta: Any = 0.1
+    accuracy: Scalar = 1.0
+    delta: Scalar = 0.1
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -42,11 +43,11 @@ class BernsteinRMax(RMaxVariant):
         """[S, M] the sums of the squared rewards."""
         return jnp.zeros_like(setting.q)
 
-    def _noted(self, notes: jax.Array, experience: Experience, counts: jax.Array) -> jax.Array:
-        square = jnp.where(counts, experience.reward**2, 0)
+    def _noted(self, notes: jax.Array, experience: Experience, is_sample: jax.Array) -> jax.Array:
+        square = jnp.where(is_sample, experience.reward**2, 0)
         return notes.at[experience.state, experience.slot].add(square)
 
-    def _knows(self, memory: VariantMemory, pairs: Any) -> jax.Array:
+    def _knows(self, memory: ModelMemory, pairs: Index) -> jax.Array:
         model, gamma = memory.model, memory.model._discount
         count = model._counts[pairs]
         n = jnp.maximum(count, 2).astype(gamma.dtype)

@@ -1,30 +1,33 @@
 """Dyna (Sutton 1990), with learnt models of options (Sutton, Precup and Singh 1999, §2)."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from jaxopts.engine.agent import Experience, Setting, renewed
-from jaxopts.agents.macro_q import MacroQ, SlotValues
-from jaxopts.engine.models.optimism import MAX_ENTRIES
-from jaxopts.engine.rows import epsilon_greedy, state_value
-from jaxopts.engine.models.step_tally import empty_step_tally, with_step
-from jaxopts.engine.models.tally import (
-    MAX_SAMPLES,
-    UNAVAILABLE,
-    Tally,
-    empty_tally,
-    on_probation,
-    record,
-    rediscounted,
-)
+from jaxopts.engine.models.tally import MAX_ENTRIES
+from jaxopts.agents.macro_q import MacroQ
 from jaxopts.core.checks import check_scalar, check_whole
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.pytrees import checked_pytree
 from jaxopts.core.streams import below, threefry, uniform
+from jaxopts.core.types import Count
+from jaxopts.engine.agent import reset_fresh_slots
+from jaxopts.engine.experience import Experience, Setting
+from jaxopts.engine.models.tally import (
+    MAX_SAMPLES,
+    UNAVAILABLE,
+    Tally,
+    empty_step_tally,
+    empty_tally,
+    on_probation,
+    record,
+    rediscounted,
+    with_step,
+)
+from jaxopts.engine.rates import SlotRates
+from jaxopts.engine.rows import epsilon_greedy, state_value
 from jaxopts.planning.option_model import OptionModel
 
 MAX_BACKUPS = 2**20
@@ -32,9 +35,10 @@ MAX_BACKUPS = 2**20
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DynaMemory(SlotValues):
+class DynaMemory:
     """The table `q` [S, M], and the samples that it is planned on."""
 
+    q: jax.Array
     # The actions' [S, A, K], and if there are options, theirs [S, W, S]. So an action's backup has
     # the same bits with any set, and with none.
     _tallies: tuple[Tally, ...]
@@ -42,6 +46,10 @@ class DynaMemory(SlotValues):
     _is_seen: jax.Array  # [S] whether a step was taken from each state
     _seen: jax.Array  # [S + 1] those states, in order
     _count: jax.Array  # their number
+
+    @property
+    def _actions(self) -> int:
+        return self._tallies[0]._counts.shape[-1]
 
     def option_model(self) -> OptionModel:
         """The estimated model of every slot, in which one that was never tried is unavailable."""
@@ -52,7 +60,7 @@ class DynaMemory(SlotValues):
 
 @checked_pytree
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
-class DynaQ(MacroQ):
+class DynaQ(SlotRates):
     """`MacroQ`, which also estimates a model of each action and option, and plans after each step.
 
     Attributes:
@@ -62,7 +70,7 @@ class DynaQ(MacroQ):
         backups: the look-aheads after each primitive step, however many options there are.
     """
 
-    backups: Any = 5
+    backups: Count = 5
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -79,11 +87,10 @@ class DynaQ(MacroQ):
 
     def init(self, setting: Setting) -> DynaMemory:
         """Q starts at 0, and there are no samples."""
-        states, actions = setting.available.shape
-        options = [empty_tally(_of_options(setting))] if setting.options.width else []
+        states, of_options = len(setting.q), _of_options(setting)
+        options = [empty_tally(of_options)] if setting.options.width else []
         return DynaMemory(
             q=setting.q,
-            _actions=actions,
             _tallies=(empty_step_tally(setting), *options),
             _values=jnp.zeros(states, setting.q.dtype),
             _is_seen=jnp.zeros(states, bool),
@@ -91,18 +98,28 @@ class DynaQ(MacroQ):
             _count=jnp.int32(0),
         )
 
-    def resume(self, q: DynaMemory, setting: Setting) -> DynaMemory:
+    def resume(self, memory: DynaMemory, setting: Setting) -> DynaMemory:
         """Keeps the values and the samples, but for those that a new option or γ makes wrong."""
-        empty, table = self.init(setting)._tallies, renewed(q.q, setting.q, setting)
-        steps, *options = map(rediscounted, q._tallies, empty)
+        empty, table = self.init(setting)._tallies, reset_fresh_slots(memory.q, setting.q, setting)
+        steps, *options = map(rediscounted, memory._tallies, empty)
         steps = on_probation(steps, setting.changed)
-        tallies = steps, *(renewed(each, empty[1], _of_options(setting)) for each in options)
+        tallies = (
+            steps,
+            *(reset_fresh_slots(each, empty[1], _of_options(setting)) for each in options),
+        )
         values = jax.vmap(state_value)(table)
-        return dataclasses.replace(q, q=table, _tallies=tallies, _values=values)
+        return dataclasses.replace(memory, q=table, _tallies=tallies, _values=values)
 
-    def update(self, q: DynaMemory, experience: Experience) -> DynaMemory:
+    def choose(
+        self, memory: DynaMemory, state: jax.Array, draws: jax.Array, step: jax.Array
+    ) -> jax.Array:
+        """An ε-greedy choice, with ties broken at random."""
+        return self._epsilon_greedy(memory.q[state], memory._actions, draws, step)
+
+    def update(self, memory: DynaMemory, experience: Experience) -> DynaMemory:
         """Learns as `MacroQ` does, adds to the model, and backs up some tried pairs at random."""
-        memory = _observed(super().update(q, experience), experience)
+        q = MacroQ(alpha=self.alpha).update(memory.q, experience)
+        memory = _observed(dataclasses.replace(memory, q=q), experience)
         words = experience.draws.astype(jnp.float32).view(jnp.uint32)
 
         def look_ahead(turn: jax.Array, tables: tuple[jax.Array, jax.Array]) -> tuple:

@@ -1,28 +1,25 @@
 """E³, explicit explore or exploit (Kearns and Singh 2002), over actions and options."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from jaxopts.engine.models import optimism as model_based
-from jaxopts.engine.models import tally
-from jaxopts.engine.agent import Experience, Setting
-from jaxopts.engine.models.optimism import ModelMemory
+from jaxopts.engine.models.optimism import Index
+from jaxopts.core.checks import check_whole
+from jaxopts.core.pytrees import checked_pytree
+from jaxopts.core.types import Count, Flag, Scalar
+from jaxopts.engine.experience import Setting
+from jaxopts.engine.models.optimism import ModelMemory, Optimist, has_doubled
 from jaxopts.engine.models.replanning import planned_values
 from jaxopts.engine.models.tally import MAX_SAMPLES, Tally
-from jaxopts.core.checks import check_number, check_whole
-from jaxopts.core.mdp import MDP
-from jaxopts.core.options import OptionSet
-from jaxopts.core.pytrees import checked_pytree
 
 _FAINT = 1e-20
 
 
 @checked_pytree
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
-class E3:
+class E3(Optimist):
     """Heads for unknown states while it can reach any, and then exploits. It keeps every sample.
 
     Attributes:
@@ -30,50 +27,37 @@ class E3:
         tolerance: the change in a full backup at which planning stops, as a share of each value.
     """
 
-    c: Any = 70
-    tolerance: Any = 1e-4
+    c: Count = 70
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_whole("c", self.c, 1, MAX_SAMPLES)
-        check_number("tolerance", self.tolerance, 0)
 
-    def check(self, mdp: MDP, options: OptionSet) -> None:
-        """Refuses γ = 1, and a model that would not fit."""
-        model_based.check_problem("E³", mdp, options)
+    def _knows(self, memory: ModelMemory, pairs: Index) -> jax.Array:
+        return memory.model._counts[pairs] >= self.c
 
-    def init(self, setting: Setting) -> ModelMemory:
-        """Every state is unknown, and Q is 0."""
-        return model_based.first_memory(setting, 0, self.c)
+    def _max_reward(self, setting: Setting) -> Scalar:
+        """Unknown states count for nothing when it exploits."""
+        return 0
 
-    def resume(self, memory: ModelMemory, setting: Setting) -> ModelMemory:
-        """Keeps the samples, and plans again if γ or c has changed."""
-        memory = model_based.resumed(memory, self.init(setting), setting)
-        return model_based.watchful(memory, setting)
+    def _wanted(self, memory: ModelMemory, states: Index) -> jax.Array:
+        """Balanced wandering."""
+        return ~memory.known[states]
 
-    def choose(
-        self, memory: ModelMemory, state: jax.Array, draws: jax.Array, step: jax.Array
-    ) -> jax.Array:
-        """Balanced wandering in an unknown state, and the plan in a known one."""
-        return memory._policy[state]
+    @property
+    def _keeps_sampling(self) -> bool:
+        return True
 
-    def update(self, memory: ModelMemory, experience: Experience) -> ModelMemory:
-        """Counts a finished choice. In a changed task, a count that doubles needs a plan."""
-        memory, count = model_based.counted(memory, experience, MAX_SAMPLES)
-        due = memory._changed & model_based.has_doubled(count, memory._c)
-        return dataclasses.replace(memory, _stale=memory._stale | due)
-
-    def needs_plan(self, memory: ModelMemory) -> jax.Array:
-        """Whether the model has changed in a way that matters."""
-        return memory._stale
+    def _is_due(self, memory: ModelMemory, count: jax.Array) -> Flag:
+        return memory._changed & has_doubled(count, self.c)
 
     def plan(self, memory: ModelMemory) -> ModelMemory:
         """Solves the known states' model twice: to leave it soon, and for its rewards."""
-        model = memory.model
-        known = tally.is_known(model, self.c).all(axis=1, keepdims=True)
+        model, known = memory.model, memory.known.all(axis=1, keepdims=True)
         explore = self._ways_out(model, known)
         exploit = planned_values(model, known, 0, memory.q, self.tolerance)
-        chosen = jnp.where(explore.max(axis=1, keepdims=True) > 0, explore, exploit)
-        return model_based.planned(memory, exploit, chosen)
+        guide = jnp.where(explore.max(axis=1, keepdims=True) > 0, explore, exploit)
+        return self._following(memory, exploit, guide)
 
     def _ways_out(self, model: Tally, known: jax.Array) -> jax.Array:
         """Q [S, M] for leaving the `known` states [S, 1], which is 0 where there is no way out.

@@ -2,17 +2,20 @@
 
 import abc
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxopts.engine.models import tally
-from jaxopts.engine.agent import Setting, renewed
-from jaxopts.engine.models.r_max_variant import RMaxVariant, VariantMemory, following
-from jaxopts.engine.models.tally import MAX_SAMPLES
+from jaxopts.engine.models.optimism import Index
 from jaxopts.core.checks import check_number, check_whole
 from jaxopts.core.pytrees import checked_pytree, selected
+from jaxopts.core.types import Count, PyTree, Scalar
+from jaxopts.engine.agent import reset_fresh_slots
+from jaxopts.engine.experience import Setting
+from jaxopts.engine.models import tally
+from jaxopts.engine.models.optimism import KindOfRMax, ModelMemory
+from jaxopts.engine.models.tally import MAX_SAMPLES
 from jaxopts.planning.cost import option_cost, primitive_cost
 
 _MOST = 2**31 - 1
@@ -25,7 +28,7 @@ class Ceilings(NamedTuple):
     tasks: jax.Array
 
 
-class Cover(NamedTuple):
+class KeptPairs(NamedTuple):
     """The pairs that are `kept` [S, M], and the tasks since each state last gained one [S]."""
 
     kept: jax.Array
@@ -33,31 +36,32 @@ class Cover(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
-class _LifelongRMax(RMaxVariant):
+class _LifelongRMax(KindOfRMax):
     """When a new task begins, it takes notes on the last one, and drops its model."""
 
-    c: Any = 10
+    c: Count = 10
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_whole("c", self.c, 1, MAX_SAMPLES)
 
     @abc.abstractmethod
-    def _after_task(self, memory: VariantMemory) -> Any:
+    def _after_task(self, memory: ModelMemory) -> PyTree:
         """The notes, with what the last plan of a task adds to them."""
 
-    def _knows(self, memory: VariantMemory, pairs: Any) -> jax.Array:
+    def _knows(self, memory: ModelMemory, pairs: Index) -> jax.Array:
         return memory.model._counts[pairs] >= self.c
 
-    def resume(self, memory: VariantMemory, setting: Setting) -> VariantMemory:
+    def resume(self, memory: ModelMemory, setting: Setting) -> ModelMemory:
         """In a new task every pair is unknown again."""
         if not setting.new_task:
             return super().resume(memory, setting)
         first = self.init(setting)
-        notes = renewed(self._after_task(memory), first.notes, setting)
+        notes = reset_fresh_slots(self._after_task(memory), first.notes, setting)
         comparable = memory.model._discount == setting.discount
         new = dataclasses.replace(first, notes=selected(comparable, notes, first.notes))
-        return following(new, jnp.where(new.known, -jnp.inf, self._ceiling(new)))
+        q = jnp.where(new.known, -jnp.inf, self._ceiling(new))
+        return self._following(new, q, q)
 
 
 @checked_pytree
@@ -74,7 +78,7 @@ class InformedRMax(_LifelongRMax):
         tolerance: likewise.
     """
 
-    tasks: Any = 10
+    tasks: Count = 10
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -84,11 +88,11 @@ class InformedRMax(_LifelongRMax):
         none = jnp.zeros(setting.q.shape, jnp.int32)
         return Ceilings(jnp.full_like(setting.q, -jnp.inf), none)
 
-    def _ceiling(self, memory: VariantMemory) -> jax.Array:
+    def _ceiling(self, memory: ModelMemory) -> jax.Array:
         highest = jnp.where(memory.notes.tasks >= self.tasks, memory.notes.highest, jnp.inf)
         return jnp.minimum(highest, memory._max_value)
 
-    def _after_task(self, memory: VariantMemory) -> Ceilings:
+    def _after_task(self, memory: ModelMemory) -> Ceilings:
         notes, known = memory.notes, memory.known
         highest = jnp.where(known, jnp.maximum(notes.highest, memory.q), notes.highest)
         return notes._replace(highest=highest, tasks=notes.tasks + known.astype(jnp.int32))
@@ -112,25 +116,25 @@ class IncrementalRMax(_LifelongRMax):
         tolerance: likewise.
     """
 
-    accuracy: Any = 0.05
-    patience: Any = 5
+    accuracy: Scalar = 0.05
+    patience: Count = 5
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_number("accuracy", self.accuracy, 0)
         check_whole("patience", self.patience, 1, _MOST)
 
-    def _first_notes(self, setting: Setting) -> Cover:
+    def _first_notes(self, setting: Setting) -> KeptPairs:
         shape = setting.q.shape
-        return Cover(jnp.zeros(shape, bool), jnp.zeros(shape[0], jnp.int32))
+        return KeptPairs(jnp.zeros(shape, bool), jnp.zeros(shape[0], jnp.int32))
 
-    def _ceiling(self, memory: VariantMemory) -> jax.Array:
+    def _ceiling(self, memory: ModelMemory) -> jax.Array:
         kept, quiet = memory.notes
         is_open = (quiet < self.patience) | (quiet & (quiet - 1) == 0) | ~kept.any(axis=1)
         # Only an unavailable slot may hold −inf.
         return jnp.where(kept | is_open[:, None], memory._max_value, jnp.finfo(memory.q.dtype).min)
 
-    def _after_task(self, memory: VariantMemory) -> Cover:
+    def _after_task(self, memory: ModelMemory) -> KeptPairs:
         (kept, quiet), q, gamma = memory.notes, memory.q, memory.model._discount
         good = (q > -jnp.inf) & (q >= q.max(axis=1, keepdims=True) - self.accuracy)
         gains = memory.known.all(axis=1) & good.any(axis=1) & ~(good & kept).any(axis=1)
@@ -139,4 +143,4 @@ class IncrementalRMax(_LifelongRMax):
         cost = jnp.where(good, jnp.where(duration > 1, longer, primitive_cost(gamma)), jnp.inf)
         slot = jnp.where(cost == cost.min(axis=1, keepdims=True), q, -jnp.inf).argmax(axis=1)
         added = gains[:, None] & (slot[:, None] == jnp.arange(q.shape[1], dtype=slot.dtype)[None])
-        return Cover(kept | added, jnp.where(gains, 0, quiet + 1))
+        return KeptPairs(kept | added, jnp.where(gains, 0, quiet + 1))

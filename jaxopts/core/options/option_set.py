@@ -19,13 +19,11 @@ from jaxopts.core.checks import (
     check_shape,
     check_whole,
     naming,
-    refuse_where,
 )
-from jaxopts.core.mdp import MDP
 from jaxopts.core.options.checks import PLACE, check_entries, checked_tables
 from jaxopts.core.options.file import read_options, write_options
-from jaxopts.core.options.tables import Nesting, Tables, alike, calling, joined
-from jaxopts.core.options.picks import EMPTY, allowed, picks_of
+from jaxopts.core.options.menus import build_menu
+from jaxopts.core.options.tables import EMPTY, Nesting, Tables, alike, calling, joined
 from jaxopts.core.pytrees import (
     as_array,
     as_given,
@@ -97,7 +95,7 @@ class OptionSet:
         menu, rows = build_menu(initiation, width), np.arange(len(initiation))
         actions = primitives.shape[-1] if primitives.ndim else None
         if calls is not None:
-            _check_single(calls)
+            check_single(calls)
             actions = _one("actions", [actions, calls._actions])
             _one("states", [len(menu), calls.num_states])
         if own.stochastic:
@@ -167,20 +165,16 @@ class OptionSet:
         actions = _common_actions(sets)
         masks = jnp.broadcast_arrays(*(options._primitives for options in sets))
         parts = alike([options._tables for options in sets], actions)
-        tables = jax.tree.map(lambda *arrays: _stack_padded(arrays, 0), *parts)
-        # Padding would come between the room and the end.
-        shapes = {(s._room, s.width, s.num_options, len(s._policy)) for s in sets}
-        return cls(
-            menu=_stack_padded([options.menu for options in sets], EMPTY),
-            _rows=_stack_padded([options._rows for options in sets], 0),
-            **_fields(
-                tables._replace(termination=_stack_padded([p.termination for p in parts], 1))
-            ),
-            _primitives=jnp.stack(masks),
-            _actions=actions,
-            _room=sets[0]._room if len(shapes) == 1 else 0,
-            _names=_stack_padded([options._names for options in sets], 0),
-        )
+        sizes = {(s.width, s.num_options, len(s._policy), s._room) for s in sets}
+        *largest, room = np.max([*sizes], axis=0).tolist()
+        # Padding would come between a room and the end.
+        shared = {"_actions": actions, "_room": room if len(sizes) == 1 else 0}
+        members = [
+            padded(unchecked_replace(s, **_fields(part), _primitives=mask, **shared), *largest)
+            for s, part, mask in zip(sets, parts, masks, strict=True)
+        ]
+        xp: Any = jnp if is_traced(members) else np
+        return jax.tree.map(lambda *x: as_array(xp.stack(x, dtype=common_type(*x))), *members)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "OptionSet":
@@ -236,7 +230,7 @@ class OptionSet:
                 "this set does not know the number of actions A, which comes before its slots; "
                 "give from_arrays a mask of the shape [A] or [S, A] as primitives="
             )
-        _check_single(self)
+        check_single(self)
         check_number("state", state, 0, self.num_states - 1)
         check_number("slot", slot, -self._actions - self.width, self._actions + self.width - 1)
         slots = jnp.pad(self.menu, ((0, 0), (self._actions, 0)), constant_values=EMPTY)
@@ -263,7 +257,7 @@ class OptionSet:
             **_fields(joined(self._tables, other._tables, actions)),
             _primitives=jnp.logical_or(*jnp.broadcast_arrays(self._primitives, theirs)),
             _actions=actions,
-            _room=other._room + self._room * only_room,
+            _room=other._room + (self._room if only_room else 0),
             _names=_common_names(self, other),
         )
 
@@ -297,121 +291,20 @@ def from_tables(
     )
 
 
-def tables(options: OptionSet) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """Each option's row [O], and the policy and termination tables [T, S] that it indexes."""
-    return options._rows, options._policy, options._termination
+def padded(options: OptionSet, width: int, count: int, policies: int) -> OptionSet:
+    """The same set or batch with more slots, options and policies, none of which is ever used."""
+    xp: Any = jnp if is_traced(options) else np
+    batch_axes = options._termination.ndim - 2
 
+    def grown(array: jax.Array, axis: int, size: int, fill: int = 0) -> jax.Array:
+        gaps = [(0, 0)] * array.ndim
+        gaps[axis] = 0, size - array.shape[axis]
+        return xp.pad(xp.asarray(array), gaps, constant_values=fill)
 
-def behaviour(options: OptionSet) -> list[jax.Array]:
-    """The arrays that say what a set's rows do."""
-    return jax.tree.leaves(options._tables)
-
-
-def no_options(mdp: MDP) -> OptionSet:
-    """The set that offers only the primitive actions."""
-    return blank_options(mdp, 0, 0)
-
-
-def blank_options(mdp: MDP, count: int, width: int) -> OptionSet:
-    """A set of a given shape, whose options start nowhere."""
-    table = np.zeros((min(count, 1), mdp.num_states), np.int8)
-    menu = np.full((mdp.num_states, width), EMPTY)
-    return from_tables(menu, np.zeros(count), table, table.astype(bool), actions=mdp.num_actions)
-
-
-def build_menu(
-    initiation: jax.Array | np.ndarray, width: int | None = None, most: int = 2**31
-) -> jax.Array:
-    """Lists, for each state, the options whose row of `initiation` [O, S] holds it.
-
-    `most` is what is known of the options in one state, where `initiation` is traced.
-    """
-    if not is_traced(initiation):
-        options, states = np.nonzero(np.asarray(initiation))
-        return listed_menu(options, states, initiation.shape[1], width)
-    width = min(len(initiation), most) if width is None else width
-    check_count("width", width, 0)
-    starts = jnp.pad(initiation.T, ((0, 0), (0, max(0, width - len(initiation)))))
-    order = jnp.argsort(~starts, axis=1, stable=True)[:, :width]
-    return jnp.where(jnp.take_along_axis(starts, order, axis=1), order, EMPTY).astype(jnp.int32)
-
-
-def listed_menu(
-    options: np.ndarray, starts: np.ndarray, states: int, width: int | None = None
-) -> jax.Array:
-    """The menu of some concrete pairs of an option and a start, in the order of the options."""
-    counts, order = np.bincount(starts, minlength=states), np.argsort(starts, stable=True)
-    width = int(counts.max()) if width is None else width
-    check_count("width", width, 0)
-    refuse_where(counts > width, counts, ["state"], f"{{}} options start, but width is {width}")
-    menu = np.full((states, width), EMPTY, np.int32)
-    menu[np.arange(width) < counts[:, None]] = options[order]
-    return as_array(menu)
-
-
-def count_options(options: OptionSet) -> int:
-    """The options of a concrete set that can start somewhere."""
-    return len(np.setdiff1d(options.menu, [EMPTY]))
-
-
-def trimmed(options: OptionSet) -> OptionSet:
-    """A concrete set without the columns of its menu that no state uses."""
-    menu = np.asarray(options.menu)
-    return unchecked_replace(options, menu=menu[:, (menu != EMPTY).any(axis=0)], _room=0)
-
-
-def for_world(options: OptionSet, mdp: MDP) -> OptionSet:
-    """The set, which from now on is refused in a world whose states have other labels or cells."""
-    return unchecked_replace(options, _names=shared_names(options._names, mdp._names))
-
-
-def fit_options(mdp: MDP, options: OptionSet | None) -> OptionSet:
-    """Returns the options to use in `mdp`, having checked that the two belong together."""
-    if not isinstance(mdp, MDP):
-        raise ValueError(f"expected an MDP, such as world.task(goal), not {type(mdp).__name__}")
-    options = no_options(mdp) if options is None else options
-    _check_single(options)
-    if mdp.successors.ndim != 3 or mdp.rewards.ndim != 3:
-        raise ValueError("expected one MDP; use jax.vmap for a batch of them")
-    for name, ours, theirs in (
-        ("states", options.num_states, mdp.num_states),
-        ("actions", options._actions or mdp.num_actions, mdp.num_actions),
-    ):
-        if ours != theirs:
-            raise ValueError(f"the options are for {ours} {name}, but the MDP has {theirs}")
-    check_states("the options are for", options._names, mdp._names)
-    check_entries(options._tables, options._rows, mdp.num_actions)
-    return options
-
-
-def slot_table(mdp: MDP, options: OptionSet) -> tuple[jax.Array, jax.Array]:
-    """Each slot's likeliest first pick (EMPTY if it is unavailable) and its row, both [S, M]."""
-    actions = jnp.arange(mdp.available.shape[1], dtype=jnp.int32)[None]
-    offered = mdp.available & jnp.broadcast_to(options._primitives, mdp.available.shape)
-    first, rows = jnp.where(offered, actions, EMPTY), jnp.zeros(offered.shape, jnp.int32)
-    if not (options.width and options.num_options):
-        padding = ((0, 0), (0, options.width))
-        return jnp.pad(first, padding, constant_values=EMPTY), jnp.pad(rows, padding)
-    states = jnp.arange(options.num_states)[:, None]
-    row = options._rows[jnp.maximum(options.menu, 0)]
-    if options._tables.plain:  # with no pass over the whole table
-        pick = options._policy[row, states].astype(jnp.int32)
-        pick = jnp.where(allowed(mdp.available, states, pick), pick, EMPTY)
-    else:
-        pick = picks_of(mdp.available, options._tables).likeliest[row, states]
-    pick = jnp.where(options.menu == EMPTY, EMPTY, pick)
-    return jnp.concatenate([first, pick], axis=1), jnp.concatenate([rows, row], axis=1)
-
-
-def offered_slots(mdp: MDP, options: OptionSet) -> jax.Array:
-    """[S, M] the slots on offer. They stay concrete inside `jit` if all that decides them is."""
-    only_the_mask = jax.tree.map(lambda _: None, mdp)
-    return at_once(_offered, unchecked_replace(only_the_mask, available=mdp.available), options)
-
-
-@jax.jit
-def _offered(mdp: MDP, options: OptionSet) -> jax.Array:
-    return slot_table(mdp, options)[0] != EMPTY
+    tables = jax.tree.map(lambda table: grown(table, batch_axes, policies), options._tables)
+    tables = tables._replace(termination=grown(options._termination, batch_axes, policies, 1))
+    menu, rows = grown(options.menu, -1, width, EMPTY), grown(options._rows, -1, count)
+    return unchecked_replace(options, menu=menu, _rows=rows, **_fields(tables))
 
 
 def _fields(tables: Tables) -> dict[str, Any]:
@@ -422,14 +315,15 @@ def _columns_of_actions(policy: jax.Array, known: int | None, callees: int) -> i
     """A, from a stochastic policy."""
     actions = policy.shape[-1] - callees
     if actions < 1 or actions != (known or actions):
-        wanted = f"{known or 'the'} actions" + f" and {callees} options that it calls" * bool(
-            callees
-        )
+        wanted = f"{known or 'the'} actions"
+        if callees:
+            wanted += f" and {callees} options that it calls"
         raise ValueError(f"policy has {policy.shape[-1]} probabilities in a state, for {wanted}")
     return actions
 
 
-def _check_single(options: OptionSet) -> None:
+def check_single(options: OptionSet) -> None:
+    """Refuses a batch of sets, and anything that is no set."""
     if not isinstance(options, OptionSet):
         raise ValueError(f"expected an OptionSet, not {type(options).__name__}")
     if options.menu.ndim != 2:
@@ -451,7 +345,7 @@ def _common_names(one: OptionSet, other: OptionSet) -> jax.Array:
 def _common_actions(sets: Sequence[OptionSet]) -> int | None:
     """The number of actions, if any set knows it. Refuses sets of different worlds."""
     for options in sets:
-        _check_single(options)
+        check_single(options)
     if _one("states", [options.num_states for options in sets]) is None:
         raise ValueError("there must be at least one option set")
     actions = _one("actions", [options._actions for options in sets])
@@ -459,16 +353,3 @@ def _common_actions(sets: Sequence[OptionSet]) -> int | None:
         if actions and options._actions is None:
             check_entries(options._tables, options._rows, actions)
     return actions
-
-
-def _stack_padded(arrays: Sequence[jax.Array], fill: int) -> jax.Array:
-    xp: Any = jnp if is_traced(arrays) else np
-    shape = np.max([array.shape for array in arrays], axis=0)
-    dtype = common_type(*arrays)
-    padded = [
-        xp.pad(
-            xp.asarray(array, dtype), [(0, n) for n in shape - array.shape], constant_values=fill
-        )
-        for array in arrays
-    ]
-    return as_array(xp.stack(padded))

@@ -16,6 +16,9 @@ from jaxopts.core.pytrees import checked_pytree, common_type, unchecked_replace
 
 MAX_DEPTH = 16
 
+EMPTY = -1
+"""The value of a menu entry, a slot or a pick that holds nothing. It is never used as an index."""
+
 
 @checked_pytree
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)

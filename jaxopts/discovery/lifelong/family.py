@@ -11,13 +11,14 @@ import numpy as np
 from scipy import sparse
 
 from jaxopts.agents.model_based.e3 import E3
-from jaxopts.engine.learn import checked_inputs, learn
-from jaxopts.engine.models.tally import MAX_SAMPLES
 from jaxopts.core.checks import check_count
 from jaxopts.core.mdp import MDP
 from jaxopts.core.pytrees import require_concrete, unstack
 from jaxopts.core.streams import key_words
 from jaxopts.domains.domain import Domain, as_domain
+from jaxopts.engine.agent import checked_inputs
+from jaxopts.engine.learn import learn
+from jaxopts.engine.models.tally import MAX_SAMPLES
 from jaxopts.planning.solve import solve
 
 TASKS, STEPS, SAMPLES = 40, 200_000, 70

@@ -5,7 +5,9 @@ import dataclasses
 import jax
 import numpy as np
 
-from jaxopts.core.options import OptionSet, build_menu, from_tables
+from jaxopts.core.options import OptionSet
+from jaxopts.core.options.menus import build_menu
+from jaxopts.core.options.option_set import from_tables
 from jaxopts.core.pytrees import require_concrete
 from jaxopts.discovery.traits import traits
 from jaxopts.domains.domain import Domain, as_domain

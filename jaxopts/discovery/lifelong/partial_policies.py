@@ -4,7 +4,9 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from jaxopts.core.options import OptionSet, from_tables, listed_menu
+from jaxopts.core.options import OptionSet
+from jaxopts.core.options.menus import listed_menu
+from jaxopts.core.options.option_set import from_tables
 
 PartialPolicy = dict[int, int]
 

@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from jaxopts.engine.learn import learn
-from jaxopts.core.options import EMPTY, OptionSet, from_tables
+from jaxopts.core.options import OptionSet
 from jaxopts.core.pytrees import jit_by_class
 from jaxopts.core.streams import key_words
 from jaxopts.domains.domain import Domain, named_task, task_names
+from jaxopts.engine.learn import learn
 
 T = TypeVar("T")
 
@@ -70,28 +70,6 @@ def race(entrants: Sequence[T], score: Callable[[T, int], float], heats: int) ->
         ranking[:left] = sorted(ranking[:left], key=lambda number: -totals[number])
         heats, done, left = heats - each * left, done + each, max(2, -(-left // _THINNING))
     return [entrants[number] for number in ranking]
-
-
-def regular(options: OptionSet, world: Domain) -> OptionSet:
-    """A concrete set, padded to one of a few shapes so that few compilations serve many sets."""
-    if not options._tables.plain or options._room:
-        return options
-    menu, used = np.asarray(options.menu), np.setdiff1d(options.menu, [EMPTY])
-    menu = np.where(menu == EMPTY, EMPTY, np.searchsorted(used, menu))
-    menu = menu[:, (menu != EMPTY).any(axis=0)]
-    width = -(-menu.shape[1] // 4) * 4 if menu.shape[1] != 1 else 1
-    count = len(used) and max(width, 16 * (len(used) > 4), 1 << (len(used) - 1).bit_length())
-    rows, spare = np.asarray(options._rows)[used], ((0, count - len(used)), (0, 0))
-    policy = np.pad(np.asarray(options._policy)[rows], spare)
-    beta = np.pad(np.asarray(options._termination)[rows], spare, constant_values=1)
-    return from_tables(
-        np.pad(menu, ((0, 0), (0, width - menu.shape[1])), constant_values=EMPTY),
-        np.arange(count),
-        policy.astype(np.min_scalar_type(-world.num_actions)),
-        beta.astype(np.float32 if count <= 32 else beta.dtype),
-        actions=world.num_actions,
-        primitives=np.broadcast_to(options.primitives, world.dynamics.available.shape),
-    )
 
 
 @jit_by_class("steps", "points")

@@ -7,17 +7,19 @@ from typing import Any
 import jax
 
 from jaxopts.agents.intra_option_q import IntraOptionQ
-from jaxopts.engine.learn import MAX_STEPS, checked_inputs
 from jaxopts.core.checks import check_count, check_switch
 from jaxopts.core.mdp import MDP, check_one_task
 from jaxopts.core.options import OptionSet
+from jaxopts.core.options.batches import in_a_usual_shape
 from jaxopts.core.pytrees import require_concrete
 from jaxopts.discovery.path_options import check_states
-from jaxopts.discovery.search.racing import HEAT, Track, race, regular, shuffled
-from jaxopts.discovery.search.recipes import MAX_OPTIONS, Pool, Recipe
 from jaxopts.discovery.repeat import repeat
+from jaxopts.discovery.search.racing import HEAT, Track, race, shuffled
+from jaxopts.discovery.search.recipes import MAX_OPTIONS, Pool, Recipe
 from jaxopts.discovery.traits import traits
 from jaxopts.domains.domain import Domain, as_domain
+from jaxopts.engine.agent import checked_inputs
+from jaxopts.engine.run import MAX_STEPS
 
 _MAX_STATES, _MAX_RUNS, _MAX_WIDTH = 4096, 10**7, 16
 _ROUNDS, _STEPS = 3, 40_000
@@ -82,7 +84,7 @@ def _improved(
 
     @functools.cache
     def set_of(recipe: Recipe) -> OptionSet:
-        return regular(pool.set_of(recipe), track.world)
+        return in_a_usual_shape(pool.set_of(recipe), track.world.num_actions)
 
     def is_small(recipe: Recipe) -> bool:
         options = set_of(recipe)

@@ -1,113 +1,241 @@
-"""The memory that R-max and E³ share: a model, its last plan, and the next choice in each state."""
+"""What R-max, its variants and E³ share: they seek out unknown pairs, and plan on the known."""
 
+import abc
 import dataclasses
 import functools
+from types import EllipsisType
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 
-from jaxopts.engine.agent import Experience, Setting, renewed
-from jaxopts.engine.models.tally import Tally, empty_tally, on_probation, record, rediscounted
 from jaxopts.compiler.primitive import compiled
+from jaxopts.core.checks import check_number
+from jaxopts.core.lockstep import unless_idle
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.pytrees import is_traced, selected
+from jaxopts.core.types import Flag, PyTree, Scalar
+from jaxopts.engine.agent import reset_fresh_slots
+from jaxopts.engine.experience import Experience, Setting
+from jaxopts.engine.models.replanning import planned_values
+from jaxopts.engine.models.tally import (
+    MAX_ENTRIES,
+    MAX_SAMPLES,
+    UNAVAILABLE,
+    Tally,
+    empty_tally,
+    on_probation,
+    record,
+    rediscounted,
+)
 
-MAX_ENTRIES = 2**28
+Index = jax.Array | tuple[jax.Array, jax.Array] | EllipsisType
+"""One state, one pair, or all of them."""
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ModelMemory:
-    """What R-max and E³ have learnt.
+    """What R-max or E³ has learnt.
 
     Attributes:
         model: the samples, which `model.mdp()` and `model.option_model()` turn into a model.
         q: [S, M] the values of the last plan.
+        known: [S, M] whether a pair has enough samples, or the slot is unavailable.
+        notes: what else a variant of R-max keeps.
     """
 
     model: Tally
     q: jax.Array
-    _policy: jax.Array  # [S] the first least-tried slot of an unknown state, or else the plan's
-    _max_value: jax.Array  # this and c are what the last plan assumed
-    _c: jax.Array
+    known: jax.Array
+    notes: PyTree
+    _policy: jax.Array  # [S] the next choice in each state
+    _max_value: jax.Array  # this and the agent's parameters are what the last plan assumed
+    _parameters: jax.Array
     _stale: jax.Array
     _changed: jax.Array  # whether any samples are from another task
 
 
-def check_problem(name: str, mdp: MDP, options: OptionSet) -> None:
-    """Refuses a problem for which an agent can't be optimistic, or can't hold a model."""
-    if not is_traced(mdp.discount) and np.asarray(mdp.discount) == 1:
-        raise ValueError(f"{name} needs a discount below 1, or values have no bound")
-    entries = mdp.num_states**2 * (mdp.num_actions + options.width)
-    if options.width and entries > MAX_ENTRIES:
-        raise ValueError(
-            f"with options, {name} keeps an S × M × S model, whose {entries:,} entries are past "
-            f"the limit of {MAX_ENTRIES:,}"
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Optimist(abc.ABC):
+    """Acts greedily on the known pairs' estimates, and on a ceiling for each other pair.
+
+    A subclass says when a pair is known, and may change the other private methods.
+    """
+
+    tolerance: Scalar = 1e-4
+
+    def __post_init__(self) -> None:
+        check_number("tolerance", self.tolerance, 0)
+
+    @abc.abstractmethod
+    def _knows(self, memory: ModelMemory, pairs: Index) -> jax.Array:
+        """Whether some pairs have enough samples."""
+
+    @abc.abstractmethod
+    def _max_reward(self, setting: Setting) -> Scalar:
+        """R_max, of which an unknown pair is taken to pay at every step."""
+
+    @property
+    def _keeps_sampling(self) -> bool:
+        """Whether a known pair takes more samples, or is frozen."""
+        return False
+
+    def _is_due(self, memory: ModelMemory, count: jax.Array) -> Flag:
+        """Whether a known pair that has come to so many samples needs a plan."""
+        return False
+
+    def _first_notes(self, setting: Setting) -> PyTree:
+        """The notes before the first step."""
+        return None
+
+    def _noted(self, notes: PyTree, experience: Experience, is_sample: jax.Array) -> PyTree:
+        """The notes after a step."""
+        return notes
+
+    def _ceiling(self, memory: ModelMemory) -> jax.Array:
+        """What each unknown pair is worth; it broadcasts to [S, M]."""
+        return memory._max_value
+
+    def _wanted(self, memory: ModelMemory, states: Index) -> jax.Array:
+        """The pairs to try in some states: the unknown ones that nothing beats."""
+        q = memory.q[states]
+        # Noise can lift an estimate past V_max, which must not end the exploring.
+        best = jnp.minimum(q.max(axis=-1, keepdims=True), memory._max_value)
+        return ~memory.known[states] & (q >= best)
+
+    def check(self, mdp: MDP, options: OptionSet) -> None:
+        """Refuses γ = 1, and a model that would not fit."""
+        name = type(self).__name__
+        if not is_traced(mdp.discount) and np.asarray(mdp.discount) == 1:
+            raise ValueError(f"{name} needs a discount below 1, or values have no bound")
+        entries = mdp.num_states**2 * (mdp.num_actions + options.width)
+        if options.width and entries > MAX_ENTRIES:
+            raise ValueError(
+                f"with options, {name} keeps an S × M × S model, whose {entries:,} entries are past "
+                f"the limit of {MAX_ENTRIES:,}"
+            )
+
+    def init(self, setting: Setting) -> ModelMemory:
+        """Every pair is unknown, and worth V_max = R_max / (1 − γ)."""
+        q, model = setting.q, empty_tally(setting)
+        reward = jnp.asarray(self._max_reward(setting), q.dtype)
+        # Where all rewards are negative, the best that can happen is an episode of one step.
+        max_value = jnp.maximum(reward, _quotient(reward, jnp.maximum(1 - setting.discount, 1e-7)))
+        numbers = [x for name, x in sorted(vars(self).items()) if name in self._parameter_names]
+        return ModelMemory(
+            model=model,
+            q=q + max_value,
+            known=model._counts == UNAVAILABLE,
+            notes=self._first_notes(setting),
+            _policy=model._counts.argmin(axis=1).astype(jnp.int32),
+            _max_value=max_value,
+            _parameters=jnp.stack([jnp.asarray(x, q.dtype) for x in numbers]),
+            _stale=jnp.bool_(False),
+            _changed=jnp.bool_(False),
         )
 
+    @property
+    def _parameter_names(self) -> set[str]:
+        """Those of its numbers, but for R_max, which V_max stands for."""
+        fields = dataclasses.fields(self)
+        return {field.name for field in fields if not field.metadata.get("static")} - {"max_reward"}
 
-def first_memory(setting: Setting, max_reward: ArrayLike, c: ArrayLike) -> ModelMemory:
-    """No samples, and every available slot worth V_max = R_max / (1 − γ)."""
-    q, model = setting.q, empty_tally(setting)
-    reward = jnp.asarray(max_reward, q.dtype)
-    # Where all rewards are negative, the best that can happen is an episode of one step.
-    max_value = jnp.maximum(reward, _quotient(reward, jnp.maximum(1 - setting.discount, 1e-7)))
-    return ModelMemory(
-        model=model,
-        q=q + max_value,
-        _policy=model._counts.argmin(axis=1).astype(jnp.int32),
-        _max_value=max_value,
-        _c=jnp.asarray(c, jnp.int32),
-        _stale=jnp.bool_(False),
-        _changed=jnp.bool_(False),
-    )
+    def resume(self, memory: ModelMemory, setting: Setting) -> ModelMemory:
+        """Keeps the samples, and plans again if γ, R_max, a parameter or an option is new."""
+        first, same_discount = self.init(setting), memory.model._discount == setting.discount
+        same = same_discount & (memory._max_value == first._max_value)
+        same &= (memory._parameters == first._parameters).all()
+        same &= setting.fresh is None or ~setting.fresh.any()
+        kept, blank = ((each.model, each.notes) for each in (memory, first))
+        model, notes = reset_fresh_slots(kept, blank, setting)
+        moved = dataclasses.replace(first, model=rediscounted(model, first.model), notes=notes)
+        known = first.known | self._knows(moved, ...)
+        moved = dataclasses.replace(moved, known=known, _stale=~same, _changed=memory._changed)
+        memory = selected(same, memory, moved)
+        if self._keeps_sampling:
+            model, changed = on_probation(memory.model, setting.changed), setting.changed
+            memory = dataclasses.replace(memory, model=model, _changed=memory._changed | changed)
+        return memory if notes is None else selected(same_discount, memory, first)
+
+    def choose(
+        self, memory: ModelMemory, state: jax.Array, draws: jax.Array, step: jax.Array
+    ) -> jax.Array:
+        """The least-tried pair that it wants to know, or else the plan's. Ties go to the lowest."""
+        return memory._policy[state]
+
+    def greedy_slots(self, memory: ModelMemory) -> jax.Array:
+        """It never explores at random."""
+        return memory._policy
+
+    def update(self, memory: ModelMemory, experience: Experience) -> ModelMemory:
+        """Counts a finished choice. A plan is due once its state has no pair left to try."""
+        state, pair = experience.state, (experience.state, experience.slot)
+        was_known = memory.known[pair]
+        is_sample = experience.finished & (self._keeps_sampling | ~was_known)
+
+        def counted(memory: ModelMemory) -> ModelMemory:
+            model, count = record(memory.model, experience, jnp.where(is_sample, MAX_SAMPLES, 0))
+            notes = self._noted(memory.notes, experience, is_sample)
+            memory = dataclasses.replace(memory, model=model, notes=notes)
+            knows = jnp.where(is_sample, self._knows(memory, pair), was_known)
+            memory = dataclasses.replace(memory, known=memory.known.at[pair].set(knows))
+            slot, explores = self._least_tried(memory, state)
+            choice = jnp.where(is_sample & explores, slot, memory._policy[state])
+            is_news = is_sample & (~was_known | (count == 1))
+            return dataclasses.replace(
+                memory,
+                _policy=memory._policy.at[state].set(choice),
+                _stale=memory._stale | (is_news & ~explores) | self._is_due(memory, count),
+            )
+
+        # Most of a long run is spent among frozen estimates, with nothing to count.
+        return counted(memory) if self._keeps_sampling else unless_idle(counted, is_sample, memory)
+
+    def needs_plan(self, memory: ModelMemory) -> jax.Array:
+        """Whether the model has changed in a way that matters."""
+        return memory._stale
+
+    def plan(self, memory: ModelMemory) -> ModelMemory:
+        """Solves the optimistic model, starting from the last plan."""
+        ceiling = self._ceiling(memory)
+        q = planned_values(memory.model, memory.known, ceiling, memory.q, self.tolerance)
+        return self._following(memory, q, q)
+
+    def _following(self, memory: ModelMemory, q: jax.Array, guide: jax.Array) -> ModelMemory:
+        """The memory with the values `q`, which takes `guide`'s best slots unless it explores."""
+        memory = dataclasses.replace(memory, q=q, _stale=jnp.bool_(False))
+        slots, explores = self._least_tried(memory, ...)
+        policy = jnp.where(explores, slots, guide.argmax(axis=1).astype(jnp.int32))
+        return dataclasses.replace(memory, _policy=policy)
+
+    def _least_tried(self, memory: ModelMemory, states: Index) -> tuple[jax.Array, jax.Array]:
+        """The first such wanted slot in some states, and whether there is any."""
+        wanted = self._wanted(memory, states)
+        counts = jnp.where(wanted, memory.model._counts[states], UNAVAILABLE)
+        return counts.argmin(axis=-1).astype(jnp.int32), wanted.any(axis=-1)
 
 
-def resumed(memory: ModelMemory, first: ModelMemory, setting: Setting) -> ModelMemory:
-    """The samples of `memory`, in the problem of a `first` memory. A new one needs a plan."""
-    old, new = ((m.model._discount, m._max_value, m._c) for m in (memory, first))
-    same = (old[0] == new[0]) & (old[1] == new[1]) & (old[2] == new[2])
-    same &= setting.fresh is None or ~setting.fresh.any()
-    model = rediscounted(renewed(memory.model, first.model, setting), first.model)
-    moved = dataclasses.replace(first, model=model, _stale=jnp.bool_(True))
-    return dataclasses.replace(selected(same, memory, moved), _changed=memory._changed)
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class KindOfRMax(Optimist):
+    """An optimist whose R_max is `max_reward`, or else the task's largest mean reward."""
+
+    max_reward: Scalar | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.max_reward is not None:
+            check_number("max_reward", self.max_reward)
+
+    def _max_reward(self, setting: Setting) -> Scalar:
+        return setting.max_reward if self.max_reward is None else self.max_reward
 
 
-def watchful(memory: ModelMemory, setting: Setting) -> ModelMemory:
-    """The memory of an agent that goes on sampling, in a task that may have changed."""
-    model = on_probation(memory.model, setting.changed)
-    return dataclasses.replace(memory, model=model, _changed=memory._changed | setting.changed)
-
-
-def has_doubled(count: jax.Array, c: jax.Array) -> jax.Array:
+def has_doubled(count: jax.Array, c: jax.Array | int) -> jax.Array:
     """Whether a count is one of 2c, 4c, 8c, …"""
-    multiple, rest = jnp.divmod(count, c)
+    multiple, rest = jnp.divmod(count, jnp.asarray(c, jnp.int32))
     return (rest == 0) & (multiple > 1) & (multiple & (multiple - 1) == 0)
-
-
-def counted(
-    memory: ModelMemory, experience: Experience, most: ArrayLike
-) -> tuple[ModelMemory, jax.Array]:
-    """The memory after `record`, which needs a plan if a state has become known; and its count."""
-    model, count = record(memory.model, experience, most)
-    counts, c = model._counts[experience.state], memory._c
-    fewest, slot = counts.min(), counts.argmin().astype(jnp.int32)
-    choice = jnp.where(fewest < c, slot, memory._policy[experience.state])
-    policy = memory._policy.at[experience.state].set(choice)
-    stale = memory._stale | (count == c) & (fewest >= c)
-    return dataclasses.replace(memory, model=model, _policy=policy, _stale=stale), count
-
-
-def planned(memory: ModelMemory, q: jax.Array, guide: jax.Array) -> ModelMemory:
-    """The memory with the values `q`, which takes the best slots of `guide` in known states."""
-    counts, c = memory.model._counts, memory._c
-    policy = jnp.where(counts.min(axis=1) < c, counts.argmin(axis=1), guide.argmax(axis=1))
-    return dataclasses.replace(
-        memory, q=q, _policy=policy.astype(jnp.int32), _stale=jnp.bool_(False)
-    )
 
 
 def _quotient(a: jax.Array, b: jax.Array) -> jax.Array:

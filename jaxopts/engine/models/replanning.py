@@ -1,13 +1,13 @@
 """Planning on the model that an agent has estimated."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jaxopts.engine.models.tally import UNAVAILABLE, Tally
 from jaxopts.core.indexing import take
+from jaxopts.engine.models.tally import UNAVAILABLE, Tally
 
 _MAX_SWEEPS = 100_000
 _DENSE_SWEEPS, _SPARSE_SWEEPS = 24, 6
@@ -64,7 +64,7 @@ class _Model(NamedTuple):
 
     weights: jax.Array
     successors: jax.Array | None = None
-    shares: Any = None
+    shares: jax.Array | None = None
 
     @classmethod
     def of(cls, tally: Tally, shares: jax.Array) -> "_Model":
@@ -78,17 +78,19 @@ class _Model(NamedTuple):
         if self.successors is not None:
             return jax.tree.map(lambda table: _chosen(table, policy), self)
         rows = self.weights[jnp.arange(len(policy)), policy]
+        assert self.shares is not None
         return _Model(rows[:, None], shares=_chosen(self.shares, policy))
 
     def ahead(self, values: jax.Array) -> jax.Array:
         """[M, S] E[γ^τ V(s′)]."""
         if self.successors is None:
+            assert self.shares is not None
             return self.shares * jnp.matmul(self.weights, values, precision="highest").T
         terms = self.weights * take(values, self.successors)
         return sum(terms[1:], terms[0]) if len(terms) <= 16 else terms.sum(axis=0)
 
 
-def _chosen(table: Any, policy: jax.Array) -> jax.Array:
+def _chosen(table: jax.Array, policy: jax.Array) -> jax.Array:
     """[…, 1, S] the entries of a table […, M, S] for one slot in each state."""
     is_chosen = jax.lax.broadcasted_iota(policy.dtype, table.shape, table.ndim - 2)
     is_chosen = is_chosen == jnp.broadcast_to(policy, table.shape)

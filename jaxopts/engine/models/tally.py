@@ -1,22 +1,22 @@
 """The samples of a model-based agent, and the maximum-likelihood model that they give."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxopts.engine.agent import Experience, Setting
 from jaxopts.core.mdp import MDP
 from jaxopts.core.pytrees import is_traced
+from jaxopts.engine.experience import Experience, Setting
 from jaxopts.planning.dynamics import spread
 from jaxopts.planning.option_model import OptionModel
 
 MAX_SAMPLES = 2**20
 """A pair keeps no more samples than this, past which a float32 sum would drift."""
 
+MAX_ENTRIES = 2**28
 UNAVAILABLE = 2**31 - 1
 
 
@@ -47,7 +47,7 @@ class Tally:
             reward=reward, transition=weights, duration=duration, available=self.counts > 0
         )
 
-    def mdp(self, start: Any = None) -> MDP:
+    def mdp(self, start: ArrayLike | None = None) -> MDP:
         """The estimated MDP of a run without options, in which an untried action is unavailable.
 
         A reward belongs to its state and action. The last outcome is the one that terminates.
@@ -74,8 +74,18 @@ class Tally:
 
 
 def empty_tally(setting: Setting) -> Tally:
-    """No samples."""
-    q, dense = setting.q, setting.options.width > 0
+    """No samples of any slot."""
+    return empty_tally_of(setting.q, setting, dense=setting.options.width > 0)
+
+
+def empty_step_tally(setting: Setting) -> Tally:
+    """No samples of any action that the MDP allows, whether or not it is on offer."""
+    q = jnp.where(setting.available, 0, -jnp.inf).astype(setting.q.dtype)
+    return empty_tally_of(q, setting, dense=False)
+
+
+def empty_tally_of(q: jax.Array, setting: Setting, dense: bool) -> Tally:
+    """No samples of the slots of a table, which can end anywhere if they are `dense`."""
     shape = (*q.shape, len(q) if dense else setting.outcomes)
     return Tally(
         _counts=jnp.where(q == -jnp.inf, jnp.int32(UNAVAILABLE), 0),
@@ -102,11 +112,6 @@ def rediscounted(tally: Tally, empty: Tally) -> Tally:
         _weights=jnp.where(kept[..., None], weights, 0),
         _discount=new,
     )
-
-
-def is_known(tally: Tally, c: ArrayLike) -> jax.Array:
-    """[S, M] whether a pair has c samples, or is unavailable."""
-    return tally._counts >= c
 
 
 def record(tally: Tally, experience: Experience, most: ArrayLike) -> tuple[Tally, jax.Array]:
@@ -148,6 +153,21 @@ def record(tally: Tally, experience: Experience, most: ArrayLike) -> tuple[Tally
         _successors=tally._successors.at[pair].set(seen),
     )
     return after, jnp.where(kept, count, 0)
+
+
+def with_step(tally: Tally, experience: Experience, discount: jax.Array) -> Tally:
+    """The tally after the latest step, also inside an option, with the weight `discount`."""
+    state, action, reward, _ = experience.last
+    alone = dataclasses.replace(
+        experience,
+        state=state,
+        slot=action,
+        duration=jnp.int32(1),
+        reward=reward,
+        discount=discount,
+        finished=experience.duration > 0,
+    )
+    return record(tally, alone, MAX_SAMPLES)[0]
 
 
 def on_probation(tally: Tally, changed: ArrayLike) -> Tally:

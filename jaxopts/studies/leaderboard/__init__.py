@@ -9,13 +9,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from jaxopts.results.statistics import Estimate, estimate, holm, without_task_effects
-from jaxopts.results.summary import Row, interval, paired_test
 from jaxopts.core.checks import naming, plain_name, unknown
 from jaxopts.discovery.search.racing import HEAT
-from jaxopts.sweeps.user_code.conformance import check_discovery
-from jaxopts.sweeps.spec.names import METHODS, NONE, importing_from, is_own
 from jaxopts.plots.comparison import forest
+from jaxopts.results.statistics import Estimate, estimate, holm, without_task_effects
+from jaxopts.results.summary import Row, interval, paired_test
 from jaxopts.studies.leaderboard.entry import METRICS, Entry
 from jaxopts.studies.leaderboard.rules import (
     BOARDS,
@@ -31,6 +29,8 @@ from jaxopts.studies.leaderboard.rules import (
     board_named,
 )
 from jaxopts.studies.study import Claim, Datasets, Findings, Table, beats, plus_minus
+from jaxopts.sweeps.spec.names import METHODS, NONE, importing_from, is_own
+from jaxopts.sweeps.user_code.conformance import check_discovery
 
 _TOTAL, _CHARGED = "total_reward", "charged_reward"
 _TASKS_SERVED = 1000

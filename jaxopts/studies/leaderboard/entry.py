@@ -11,11 +11,12 @@ import jax
 import numpy as np
 import xarray as xr
 
-from jaxopts.core.options import OptionSet, count_options
+from jaxopts.core.options import OptionSet
+from jaxopts.core.options.batches import in_a_usual_shape
+from jaxopts.core.options.questions import count_options
 from jaxopts.discovery.lifelong.family import explore
-from jaxopts.discovery.search.racing import HEAT, Track, race, regular
+from jaxopts.discovery.search.racing import HEAT, Track, race
 from jaxopts.discovery.traits import traits_of
-from jaxopts.sweeps.spec.names import AGENTS, METHODS, NONE, calling_users_code, defaults_of
 from jaxopts.studies.jobs import Job
 from jaxopts.studies.leaderboard.rules import (
     CONTROL,
@@ -29,6 +30,7 @@ from jaxopts.studies.leaderboard.rules import (
     Effort,
     board_named,
 )
+from jaxopts.sweeps.spec.names import AGENTS, METHODS, NONE, calling_users_code, defaults_of
 
 METRICS = ("early_reward", "final_reward", "total_reward")
 
@@ -121,14 +123,14 @@ class Entry(Job):
             return None
         key, world = self._key(_DISCOVERY, number), board_named(self.board).training
         if self.contender.parameter == "r":
-            return regular(self._traced(key, value), world)
+            return in_a_usual_shape(self._traced(key, value), world.num_actions)
         arguments = self._arguments(value)
         if self.contender.reads_goals and "family" in inspect.signature(self._method).parameters:
             arguments["family"] = _phase_one(self.board, self.seed, number)
         if self.contender.method == SEARCHED:  # it starts from the control, and so at its rates
             best = self._control._tuned(PLAIN, functools.cache(self._control._set))[0][0]
             arguments["agent"] = self._agent(INTRA, best)
-        return regular(self._method(key, world, **arguments), world)
+        return in_a_usual_shape(self._method(key, world, **arguments), world.num_actions)
 
     def _arguments(self, value: Any) -> dict[str, Any]:
         """The contender's arguments."""

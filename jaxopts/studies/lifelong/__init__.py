@@ -10,9 +10,8 @@ import numpy as np
 
 from jaxopts import discovery
 from jaxopts.analysis.bounds import pair_bound
-from jaxopts.results.statistics import Estimate, estimate
-from jaxopts.results.summary import Row, Summary, interval, paired_test
-from jaxopts.core.options import OptionSet, no_options
+from jaxopts.core.options import OptionSet
+from jaxopts.core.options.building import no_options
 from jaxopts.discovery.lifelong.family import explore
 from jaxopts.domains.domain import Domain
 from jaxopts.domains.lifelong_rooms import lifelong_rooms
@@ -20,9 +19,11 @@ from jaxopts.planning.option_model import option_model
 from jaxopts.planning.solve import solve
 from jaxopts.plots.maps import choices
 from jaxopts.plots.means import scores
+from jaxopts.results.statistics import Estimate, estimate
+from jaxopts.results.summary import Row, Summary, interval, paired_test
+from jaxopts.studies import study
 from jaxopts.studies.lifelong import next_steps as lifelong_next_steps
 from jaxopts.studies.lifelong import replacing as lifelong_replacing
-from jaxopts.studies import study
 from jaxopts.studies.study import Claim, Table, cells, plus_minus, verdict_of
 
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from jaxopts.discovery.lifelong.family import STEPS, TASKS
 from jaxopts.results.statistics import Estimate, estimate
 from jaxopts.results.summary import Summary, interval, paired_test
-from jaxopts.discovery.lifelong.family import STEPS, TASKS
 from jaxopts.studies import study
 from jaxopts.studies.study import Table, plus_minus
 

@@ -14,12 +14,13 @@ import numpy as np
 from jaxopts.agents.model_based.r_max import RMax
 from jaxopts.analysis.bounds import pair_bound
 from jaxopts.analysis.optimality import planning_loss, sample_complexity
-from jaxopts.results.statistics import Estimate, estimate
-from jaxopts.results.summary import interval
-from jaxopts.core.options import OptionSet, offered_slots
+from jaxopts.core.options import OptionSet
+from jaxopts.core.options.policies import offered_slots
 from jaxopts.core.pytrees import unchecked_replace
 from jaxopts.discovery.doors import doors
 from jaxopts.domains.grids import four_rooms, room_numbers
+from jaxopts.results.statistics import Estimate, estimate
+from jaxopts.results.summary import interval
 from jaxopts.studies import study
 from jaxopts.studies.study import Claim, Table, plus_minus
 

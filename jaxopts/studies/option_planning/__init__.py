@@ -8,12 +8,13 @@ import jax
 import numpy as np
 import xarray as xr
 
-from jaxopts.results.summary import Row
 from jaxopts.core.options import OptionSet
+from jaxopts.core.options.building import with_primitives
 from jaxopts.discovery.doors import doors
 from jaxopts.domains.domain import Domain
 from jaxopts.domains.grids import four_rooms
 from jaxopts.planning.option_model import backup, option_model
+from jaxopts.results.summary import Row
 from jaxopts.studies.figures import value_sweeps
 from jaxopts.studies.study import Datasets, Findings, Table
 
@@ -48,7 +49,7 @@ def measure() -> dict[str, Any]:
     with jax.enable_x64(True):
         world = four_rooms(success=2 / 3, step_reward=0)
         both = doors(jax.random.key(0), world, prune=False)
-        alone = dataclasses.replace(both, _primitives=~both.primitives)
+        alone = with_primitives(both, ~both.primitives)
         sets = {"primitives": None, "doors": alone, "both": both}
         cases = [
             Case(goal=goal, choices=choices, values=_iterate(world, sets[choices], goal))

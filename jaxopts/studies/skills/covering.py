@@ -9,13 +9,13 @@ import numpy as np
 
 from jaxopts.agents.covering_eigenoptions import CoveringEigenoptions
 from jaxopts.agents.exploring_q import ExploringQ
-from jaxopts.engine.learn import learn
 from jaxopts.core.mdp import MDP
 from jaxopts.domains.grids import four_rooms
+from jaxopts.engine.learn import learn
 from jaxopts.records.cover import Cover
-from jaxopts.studies.skills.waits_figure import shares_finished
 from jaxopts.studies.skills.results import Case, rows_of, table_of
 from jaxopts.studies.skills.waits import Waits, longer_by, waited
+from jaxopts.studies.skills.waits_figure import shares_finished
 from jaxopts.studies.study import Claim, Findings, verdict_of
 
 COVERING, WALK, FREE_WALK = "covering eigenoptions", "random walk", "random walk, never reset"

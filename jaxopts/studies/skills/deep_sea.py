@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxopts.engine.agent import Experience
 from jaxopts.agents.ez_greedy_q import EzGreedyQ
-from jaxopts.engine.learn import learn
-from jaxopts.engine.recorder import Records
 from jaxopts.core.mdp import MDP
 from jaxopts.core.pytrees import unstack
 from jaxopts.domains.labelled import from_function
-from jaxopts.studies.skills.waits_figure import shares_finished
+from jaxopts.engine.experience import Experience
+from jaxopts.engine.learn import learn
+from jaxopts.engine.recorder import Records
 from jaxopts.studies.skills.results import Case, rows_of, table_of
 from jaxopts.studies.skills.waits import Waits, longer_by, waited
+from jaxopts.studies.skills.waits_figure import shares_finished
 from jaxopts.studies.study import Claim, Findings, verdict_of
 
 SMALL, LARGE = 10, 20

@@ -8,14 +8,14 @@ import jax
 import numpy as np
 
 from jaxopts.agents.hierarchical_q import HierarchicalQ
-from jaxopts.engine.learn import learn
-from jaxopts.results.statistics import Estimate, estimate
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.discovery.louvain import louvain
 from jaxopts.domains.domain import Domain
-from jaxopts.records.greedy import Rollouts
+from jaxopts.engine.learn import learn
 from jaxopts.plots.comparison import Series, compare
+from jaxopts.records.greedy import Rollouts
+from jaxopts.results.statistics import Estimate, estimate
 from jaxopts.studies.skills.maps import LOUVAIN_ROOMS, drawn
 from jaxopts.studies.skills.results import Case, Result, rows_of, table_of
 from jaxopts.studies.study import Findings, beats

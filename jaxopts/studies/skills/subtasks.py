@@ -7,7 +7,6 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxopts.results.statistics import estimate
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.discovery.doors import floor_plan
@@ -16,6 +15,7 @@ from jaxopts.discovery.subgoals import subgoals
 from jaxopts.discovery.task_model import TaskModel
 from jaxopts.planning.asynchronous import solve_asynchronously
 from jaxopts.plots.comparison import Series, compare
+from jaxopts.results.statistics import estimate
 from jaxopts.studies.skills.maps import FOUR_ROOMS, TWO_ROOMS, drawn
 from jaxopts.studies.skills.results import Case, rows_of, table_of
 from jaxopts.studies.skills.waits import Waits

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from scipy import special
 
-from jaxopts.results.summary import Row, Summary
 from jaxopts.discovery.betweenness import bottlenecks
-from jaxopts.sweeps.spec.names import DOMAINS
 from jaxopts.plots.means import curves
+from jaxopts.results.summary import Row, Summary
 from jaxopts.studies.study import Claim, Datasets, Findings, Specs, Table, beats, exact_verdict
+from jaxopts.sweeps.spec.names import DOMAINS
 
 EXPONENTS = {"open-grid": 4.0, "four-rooms": 2.0, "taxi": 0.75}
 

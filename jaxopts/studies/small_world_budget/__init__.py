@@ -6,13 +6,13 @@ import jax
 import numpy as np
 
 from jaxopts.analysis.audit import audit
-from jaxopts.results.summary import Row, Summary
 from jaxopts.domains.grids import four_rooms
-from jaxopts.sweeps.spec.names import METHODS
 from jaxopts.plots.comparison import Series, compare
-from jaxopts.studies.small_world_budget import on_the_fly as small_world_on_the_fly
+from jaxopts.results.summary import Row, Summary
 from jaxopts.studies.small_world import PROTOCOL, REMARK, judge_values, thousands
+from jaxopts.studies.small_world_budget import on_the_fly as small_world_on_the_fly
 from jaxopts.studies.study import Claim, Datasets, Findings, Specs, Table, beats, cells
+from jaxopts.sweeps.spec.names import METHODS
 
 PUBLISHED = {  # read off the figure
     ("learnt-small-world", 10**6): -22_800,

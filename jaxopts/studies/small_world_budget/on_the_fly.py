@@ -5,8 +5,8 @@ It is a part of the study `small-world-budget`.
 
 import numpy as np
 
-from jaxopts.results.summary import Summary, interval
 from jaxopts.plots.comparison import Series, compare
+from jaxopts.results.summary import Summary, interval
 from jaxopts.studies.small_world import PROTOCOL
 from jaxopts.studies.study import Datasets, Findings, Specs, Table, beats, plus_minus
 

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from jaxopts.results.summary import Row, Summary, interval
-from jaxopts.sweeps.spec.names import DOMAINS
 from jaxopts.plots.comparison import Series, compare
-from jaxopts.studies.small_world import targets as small_world_targets
+from jaxopts.results.summary import Row, Summary, interval
 from jaxopts.studies.small_world import PROTOCOL, REMARK, judge_values, thousands
+from jaxopts.studies.small_world import targets as small_world_targets
 from jaxopts.studies.study import Claim, Datasets, Findings, Specs, Table, beats, cells
+from jaxopts.sweeps.spec.names import DOMAINS
 
 # Read off the figure.
 PUBLISHED = {0: -11.2, 0.5: 25.4, 0.75: 25.9, 1: 22.4, 1.5: 25, 2: 17.4, 3: 7.2, 4: 2.2, 6: 1.2}

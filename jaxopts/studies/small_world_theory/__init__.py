@@ -6,16 +6,24 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxopts.engine.learn import learn
 from jaxopts.agents.macro_q import MacroQ
-from jaxopts.studies.small_world_theory.hops import EPSILON, EXPONENTS, SIDES, SUCCESS, Case, Hops, measure_hops
-from jaxopts.results.statistics import Estimate
-from jaxopts.results.summary import Row, interval
-from jaxopts.studies.small_world_theory.value_gaps import Grid, failures
 from jaxopts.discovery.small_world import small_world
 from jaxopts.domains.grids import four_rooms
+from jaxopts.engine.learn import learn
+from jaxopts.results.statistics import Estimate
+from jaxopts.results.summary import Row, interval
 from jaxopts.studies import figures as papers
 from jaxopts.studies import study
+from jaxopts.studies.small_world_theory.hops import (
+    EPSILON,
+    EXPONENTS,
+    SIDES,
+    SUCCESS,
+    Case,
+    Hops,
+    measure_hops,
+)
+from jaxopts.studies.small_world_theory.value_gaps import Grid, failures
 from jaxopts.studies.study import Claim, Table, exact_verdict, plus_minus, verdict_of
 
 

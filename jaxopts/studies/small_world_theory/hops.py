@@ -9,15 +9,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxopts.engine.agent import Experience, Setting
-from jaxopts.engine.learn import learn
-from jaxopts.engine.rows import epsilon_greedy
-from jaxopts.results.statistics import Estimate, estimate
-from jaxopts.core.options import tables
+from jaxopts.core.options.questions import shared_policies
 from jaxopts.discovery.small_world import small_world
 from jaxopts.domains.grids import open_grid
+from jaxopts.engine.experience import Experience, Setting
+from jaxopts.engine.learn import learn
+from jaxopts.engine.rows import epsilon_greedy
 from jaxopts.graph.routing import greedy_hops
 from jaxopts.planning.solve import solve
+from jaxopts.results.statistics import Estimate, estimate
 
 SIDES = {1: (16, 256, 4096, 16_384), 2: (16, 256, 1024, 4096, 16_384), 3: (4, 16, 64, 256, 1024)}
 SUCCESS = 0.8
@@ -101,7 +101,7 @@ def decide(key: jax.Array, side: int, runs: int) -> Hops:
         goal_key, options_key, run_key = jax.random.split(key, 3)
         goal = jax.random.choice(goal_key, world.goals)
         task, options = world.task(goal, 0.99), small_world(options_key, world, r, side**2)
-        targets, _, _ = tables(options)  # with a table for every target, an option's row is its own
+        targets = shared_policies(options)[0]  # every target has a policy, in order
         ends = jnp.append(meant, targets[options.menu], axis=1)
         agent = _Greedy(solve(task, tolerance=1e-6).values.at[goal].set(2)[ends])
         run = learn(run_key, task, agent, options, steps=_MDP_STEPS, points=1)

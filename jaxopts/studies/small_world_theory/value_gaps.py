@@ -9,10 +9,10 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxopts.results.summary import Row
 from jaxopts.domains.domain import Domain
 from jaxopts.domains.grids import open_grid
 from jaxopts.planning.solve import solve
+from jaxopts.results.summary import Row
 
 _SIDE, _SUCCESS, _DISCOUNT = 20, 0.8, 0.9
 K1, K2, C1 = (-math.log(x) for x in (_DISCOUNT, _SUCCESS * _DISCOUNT, 1 - _DISCOUNT))

@@ -10,23 +10,24 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxopts.engine.agent import plans
-from jaxopts.engine.learn import checked_inputs
-from jaxopts.engine.step import setting_of
-from jaxopts.engine.transfer import Goals
 from jaxopts.core.checks import naming
-from jaxopts.core.options import OptionSet, blank_options
-from jaxopts.core.options.padding import room_for
+from jaxopts.core.options import OptionSet
+from jaxopts.core.options.batches import shapes_for
+from jaxopts.core.options.building import blank_options
+from jaxopts.core.options.questions import form_of
 from jaxopts.core.pytrees import bytes_of, shapes_of
 from jaxopts.discovery.traits import traits_of
 from jaxopts.domains.domain import Domain, shares_tables
-from jaxopts.sweeps.user_code.call_checks import agent_shapes, check_compiles, check_varying
-from jaxopts.sweeps.spec.calls import Call
+from jaxopts.engine.agent import Learner, checked_inputs
+from jaxopts.engine.experience import setting_of
+from jaxopts.engine.transfer import Goals
 from jaxopts.sweeps.plan.experiment import Config, Experiment
 from jaxopts.sweeps.plan.inputs import tasks_of, with_steps, world_for
 from jaxopts.sweeps.plan.recordings import Measures, measures_of
 from jaxopts.sweeps.plan.sources import Source, source_of, tuned_source
+from jaxopts.sweeps.spec.calls import Call
 from jaxopts.sweeps.spec.reading import Spec
+from jaxopts.sweeps.user_code.call_checks import agent_shapes, check_compiles, check_varying
 
 _COMPILING = 4e9
 """Compiling takes about as long as this many steps lose to one empty slot."""
@@ -143,7 +144,7 @@ def _group(
     own += 12 * states * (actions + blank.width) * (sharing != {"set"})
     # If one part has tables for each run, a union copies those of its other parts too.
     own += sum(bytes_of(source.example) for source in sources) * ("nothing" in sharing)
-    plain = all(s.example._tables.plain and not s.example._room for s in sources)
+    plain = all(form.plain and not form.room for form in (form_of(s.example) for s in sources))
     return Group(
         configs=np.array(numbers),
         world=world,
@@ -154,7 +155,7 @@ def _group(
         agent_shape=agent_shape,
         run_bytes=2 * (own + 4 * spec.points + 256),  # with XLA's working copies
         paddable=plain
-        and not (first.agent.is_own or plans(agent) or "nothing" in sharing or spec.record),
+        and not (first.agent.is_own or Learner(agent).plans or "nothing" in sharing or spec.record),
     )
 
 
@@ -172,7 +173,7 @@ def _sharing_compilations(groups: list[Group], experiment: Experiment) -> list[G
         small = [g for g in family if (widest - widths[g] + 4) * steps * runs[g] < _COMPILING]
         if len({group.shape for group in small}) > 1:
             unions = [[source.example for source in group.sources] for group in small]
-            room = room_for(unions, world.num_states, world.num_actions)
+            room = shapes_for(unions, world.num_states, world.num_actions)
             run_bytes = max(g.run_bytes for g in small) + 24 * math.prod(room.menu.shape)
             padded |= {g: dataclasses.replace(g, room=room, run_bytes=run_bytes) for g in small}
     return [padded.get(group, group) for group in groups]

@@ -11,26 +11,26 @@ import jax
 import msgspec
 import numpy as np
 
-from jaxopts.engine.transfer import Goals
 from jaxopts.compiler.primitive import default_backend
 from jaxopts.core.checks import check_number, naming
 from jaxopts.core.options import OptionSet
 from jaxopts.core.pytrees import unchecked_replace
 from jaxopts.discovery.traits import UNDECLARED, traits_of
 from jaxopts.domains.domain import Domain, task_names
-from jaxopts.sweeps.spec.calls import Call
-from jaxopts.sweeps.user_code.conformance import checked_set
-from jaxopts.sweeps.spec.names import DOMAINS, defaults_of
+from jaxopts.engine.transfer import Goals
+from jaxopts.sweeps.plan.experiment import MAX_RUNS, Config, Drawing, Experiment, World, check_size
 from jaxopts.sweeps.plan.opening import open_world, pin_of, with_saved_set, world_checksum
+from jaxopts.sweeps.plan.sources import GOALS, run_words
+from jaxopts.sweeps.revisions import revision_of
+from jaxopts.sweeps.spec.calls import Call
+from jaxopts.sweeps.spec.names import DOMAINS, defaults_of
+from jaxopts.sweeps.spec.reading import Spec
+from jaxopts.sweeps.user_code.conformance import checked_set
 from jaxopts.sweeps.user_code.own_code import (
     check_fresh,
     method_fingerprint,
     named_parts,
 )
-from jaxopts.sweeps.plan.experiment import MAX_RUNS, Config, Drawing, Experiment, World, check_size
-from jaxopts.sweeps.revisions import revision_of
-from jaxopts.sweeps.plan.sources import GOALS, run_words
-from jaxopts.sweeps.spec.reading import Spec
 
 _MANY_SETS = 1000
 _NO_TRAITS = (

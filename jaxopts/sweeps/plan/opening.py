@@ -11,14 +11,15 @@ import jax
 import numpy as np
 
 from jaxopts.core.mdp import MDP
-from jaxopts.core.options import OptionSet, behaviour
+from jaxopts.core.options import OptionSet
+from jaxopts.core.options.questions import defining_arrays
 from jaxopts.domains.domain import Domain, as_domain
 from jaxopts.domains.graphs import edge_costs
 from jaxopts.domains.readers.map_formats import HOLE
 from jaxopts.domains.readers.text_files import ParsedGraph, parse_map
 from jaxopts.sweeps.spec.calls import Call
-from jaxopts.sweeps.user_code.fingerprint import checksum
 from jaxopts.sweeps.spec.names import DOMAINS, is_map, world_from
+from jaxopts.sweeps.user_code.fingerprint import checksum
 
 _MDP_FIELDS = ("successors", "probabilities", "rewards", "terminates", "available", "start")
 
@@ -36,7 +37,7 @@ def with_saved_set(part: Call, base: Path) -> Call:
     options = OptionSet.load(base / part.name) if part.is_file else part.target
     if not isinstance(options, OptionSet):
         return part
-    sha256 = checksum([options.menu, options._rows, *behaviour(options), options.primitives])
+    sha256 = checksum(defining_arrays(options))
     return part.with_(target=_in_float32(options), sha256=sha256)
 
 

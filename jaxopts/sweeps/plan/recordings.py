@@ -8,14 +8,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxopts.engine.loop import prepared
-from jaxopts.engine.learn import Run
-from jaxopts.engine.own_options import current_options, with_room
-from jaxopts.engine.recorder import Log, checked_recorders, directions_of, joined
 from jaxopts.core.checks import naming, unknown
 from jaxopts.core.mdp import MDP
-from jaxopts.core.options import OptionSet, offered_slots
+from jaxopts.core.options import OptionSet
+from jaxopts.core.options.policies import offered_slots
 from jaxopts.core.pytrees import bytes_of
+from jaxopts.engine.agent import with_room
+from jaxopts.engine.log import Log, merged_records
+from jaxopts.engine.recorder import checked_recorders, directions_of
+from jaxopts.engine.run import Run
+from jaxopts.engine.state import current_options, with_greedy_choices
+from jaxopts.engine.step import prepared
 from jaxopts.sweeps.spec.calls import Call
 from jaxopts.sweeps.spec.names import calling_users_code
 from jaxopts.sweeps.user_code.own_code import check_fresh
@@ -53,14 +56,11 @@ def measures_of(
     words, parts, kept_bytes = jnp.zeros(2, np.uint32), list[Any](), 0
 
     def trace(recorder: Any, mdp: MDP, agent: Any, options: OptionSet) -> tuple:
-        log, run = (
-            Log.begin(words, mdp, options, [recorder]),
-            prepared(words, mdp, agent, options)[1],
-        )
-        at_points = jax.tree.map(
-            lambda x: jnp.tile(x, [points, *[1] * x.ndim]), log.read("at_point", run)
-        )
-        return log, log.read("result", run), at_points
+        simulator, run = prepared(words, mdp, agent, options)
+        log = Log.begin(words, mdp, options, [recorder])
+        run = with_greedy_choices(run, simulator.learner)
+        at_points = jax.tree.map(lambda x: jnp.tile(x, [points, *[1] * x.ndim]), log.at_point(run))
+        return log, log.result(run), at_points
 
     for call in calls:
         with naming(f"record {call.label}"):
@@ -78,7 +78,7 @@ def measures_of(
             for name in better.keys() - sizes.keys():
                 raise unknown("record", name, sizes, " in better")
             parts.append({n: Measure(call.identity, sizes[n], better.get(n)) for n in sizes})
-    measures: Any = joined(parts)
+    measures: Any = merged_records(parts)
     known = {"point": points, "state": mdp.num_states, "slot": mdp.num_actions + options.width}
     for name, measure in measures.items():
         for axis, size in measure.sizes.items():
@@ -91,7 +91,7 @@ def measures_of(
 
 def stored_records(run: Run, mdp: MDP, agent: Any, options: OptionSet) -> dict[str, jax.Array]:
     """A run's records, with NaN in unavailable slots, as in those that pad a narrower set."""
-    options = current_options(run.state.memory, with_room(agent, mdp, options))
+    options = current_options(run.state, with_room(agent, mdp, options))
     by_slot = [name for name, axes in run._axes if axes == ("state", "slot")]
     masked = {n: jnp.where(offered_slots(mdp, options), run.records[n], jnp.nan) for n in by_slot}
     return jax.tree.map(

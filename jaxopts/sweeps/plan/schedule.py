@@ -15,12 +15,12 @@ from typing import Any, Protocol, TypeVar
 import msgspec
 import numpy as np
 
-from jaxopts.sweeps.user_code.own_code import OwnCode
 from jaxopts.sweeps import SweepError
-from jaxopts.sweeps.running.executors import Executor, Workforce
 from jaxopts.sweeps.plan.experiment import Experiment
 from jaxopts.sweeps.plan.groups import Group
+from jaxopts.sweeps.running.executors import Executor, Workforce
 from jaxopts.sweeps.running.simulate import Shard
+from jaxopts.sweeps.user_code.own_code import OwnCode
 
 _ATTEMPTS = 3
 _SHARD_BYTES, _SCAN_RUNS = 2**23, 2**16

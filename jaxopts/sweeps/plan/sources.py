@@ -10,14 +10,17 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxopts.engine.transfer import Goals
 from jaxopts.compiler.primitive import Backend, default_backend
 from jaxopts.compiler.threefry import threefry_rounds
 from jaxopts.core.checks import check_number
-from jaxopts.core.options import OptionSet, behaviour, blank_options, fit_options, trimmed
+from jaxopts.core.options import OptionSet
+from jaxopts.core.options.batches import per_run_axes, shares_policies, trimmed
+from jaxopts.core.options.building import blank_options
+from jaxopts.core.options.questions import fit_options
 from jaxopts.core.pytrees import HostOnly, batch_shapes, unchecked_replace, unstack
 from jaxopts.discovery.traits import Traits, traits_of
 from jaxopts.domains.domain import Domain, task_names
+from jaxopts.engine.transfer import Goals
 from jaxopts.sweeps.spec.calls import Call
 
 _KEPT_SETS, _SETS_AT_ONCE = 1024, 16
@@ -163,8 +166,7 @@ def source_of(call: Call, world: Domain, example: OptionSet | None, backend: Bac
         for name, value in varying.items():
             check_number(f"{name}, which is varying,", value)
         shapes, by_run = batch_shapes(_Drawn(**fields).one, words, varying)
-        shares = not any([*behaviour(by_run), by_run._primitives])
-        return _OnDevice(**fields | {"example": shapes}, shares_tables=shares)
+        return _OnDevice(**fields | {"example": shapes}, shares_tables=shares_policies(by_run))
     if example is None:
         with contextlib.suppress(HostOnly):  # by then it has checked its arguments
             jax.eval_shape(_Drawn(**fields).one, words, {})
@@ -202,4 +204,4 @@ def batch_axes(sharing: str, example: OptionSet) -> Any:
     """Which arrays of a part's sets have a batch axis."""
     if sharing != "tables":
         return None if sharing == "set" else 0
-    return unchecked_replace(jax.tree.map(lambda _: None, example), menu=0, _rows=0)
+    return per_run_axes(example)

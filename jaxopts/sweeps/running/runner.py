@@ -12,18 +12,18 @@ import jax
 import numpy as np
 import xarray as xr
 
-from jaxopts.results.summary import Summary
 from jaxopts.core.checks import check_count, naming
 from jaxopts.core.files import write_csv
-from jaxopts.sweeps.spec.names import importing_from
-from jaxopts.sweeps.store import folder as store
-from jaxopts.sweeps.store.dataset import as_dataset, in_memory
-from jaxopts.sweeps.running.executors import PROCESS_BYTES, Cluster, Executor, Processes
-from jaxopts.sweeps.user_code.fingerprints import with_own_code
+from jaxopts.results.summary import Summary
 from jaxopts.sweeps.plan.groups import groups_of
 from jaxopts.sweeps.plan.inputs import opened, with_own_methods
 from jaxopts.sweeps.plan.schedule import Sweep, computed, share_of, sized
+from jaxopts.sweeps.running.executors import PROCESS_BYTES, Cluster, Executor, Processes
+from jaxopts.sweeps.spec.names import importing_from
 from jaxopts.sweeps.spec.reading import parse, read_spec
+from jaxopts.sweeps.store import folder as store
+from jaxopts.sweeps.store.dataset import as_dataset, in_memory
+from jaxopts.sweeps.user_code.fingerprints import with_own_code
 
 SpecSource = str | os.PathLike[str] | Mapping[str, Any]
 

@@ -13,20 +13,20 @@ import jaxlib
 import numpy as np
 
 from jaxopts._version import __version__
-from jaxopts.engine.learn import learn
-from jaxopts.engine.transfer import Changes, Goals, learn_changing
 from jaxopts.compiler import guard
 from jaxopts.compiler.primitive import Backend, FallbackWarning, gpu_doubt
 from jaxopts.core.options import OptionSet
-from jaxopts.core.options.padding import padded
+from jaxopts.core.options.batches import union_in
 from jaxopts.core.pytrees import jit_by_class
 from jaxopts.domains.domain import Domain, named_task
-from jaxopts.sweeps.user_code.own_code import OwnCode
+from jaxopts.engine.learn import learn
+from jaxopts.engine.transfer import Changes, Goals, learn_changing
 from jaxopts.sweeps.plan.experiment import Config
 from jaxopts.sweeps.plan.groups import Group
 from jaxopts.sweeps.plan.recordings import concatenated, stored_records
 from jaxopts.sweeps.plan.sources import OPTIONS, RUNS, batch_axes, run_words
 from jaxopts.sweeps.spec.reading import Spec
+from jaxopts.sweeps.user_code.own_code import OwnCode
 
 Variables = dict[str, np.ndarray]
 
@@ -142,7 +142,7 @@ class _Learner:
             sets.append(source.draw(set_keys, group.goals[task], settings.varying[number]))
         sharing = tuple(source.sharing for source in group.sources)
         if group.room is not None:
-            sets, sharing = [padded(sets, group.room, len(task))], ("tables",)
+            sets, sharing = [union_in(group.room, sets, len(task))], ("tables",)
         run_keys = run_words(spec.seed, RUNS, 0, task, seed)
         batch = run_keys, group.goals[task], settings._replace(varying=[]), sets
 

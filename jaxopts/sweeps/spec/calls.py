@@ -17,12 +17,12 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from jaxopts.engine.recorder import is_recorder
 from jaxopts.core.checks import plain_name, unknown
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.discovery.subgoals import as_text
 from jaxopts.domains.domain import Domain
+from jaxopts.engine.recorder import is_recorder
 from jaxopts.sweeps.spec.names import (
     AGENTS,
     DOMAINS,

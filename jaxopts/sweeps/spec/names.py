@@ -9,6 +9,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,8 @@ import numpy as np
 from jaxopts import agents, discovery, domains, records
 from jaxopts.core.checks import plain_name, unknown
 from jaxopts.core.mdp import MDP
-from jaxopts.core.options import OptionSet, no_options
+from jaxopts.core.options import OptionSet
+from jaxopts.core.options.building import no_options
 from jaxopts.discovery.traits import traits
 from jaxopts.domains.domain import Domain, as_domain, dynamics_of
 from jaxopts.domains.gym import gym_domain
@@ -85,30 +87,19 @@ def _by_name(module: Any, names: Sequence[str]) -> dict[str, Function]:
     return {plain_name(name): getattr(module, name) for name in names}
 
 
-AGENTS = Registry(
-    "agent",
-    {
-        "macro-q": agents.MacroQ,
-        "intra-option-q": agents.IntraOptionQ,
-        "interrupting-q": agents.InterruptingQ,
-        "hierarchical-q": agents.HierarchicalQ,
-        "exploring-q": agents.ExploringQ,
-        "small-world-q": agents.SmallWorldQ,
-        "ez-greedy-q": agents.EzGreedyQ,
-        "covering-eigenoptions": agents.CoveringEigenoptions,
-        "dyna-q": agents.DynaQ,
-        "option-critic": agents.OptionCritic,
-        "r-max": agents.RMax,
-        "e3": agents.E3,
-        "bernstein-r-max": agents.BernsteinRMax,
-        "informed-r-max": agents.InformedRMax,
-        "incremental-r-max": agents.IncrementalRMax,
-    },
-)
+def _classes_in(package: ModuleType) -> dict[str, Function]:
+    """A package's own classes, by their names in specs, such as "macro-q" for `MacroQ`."""
+    members = {name: getattr(package, name) for name in package.__all__}
+    return {
+        re.sub(r"\B([A-Z])", r"-\1", name).lower(): member
+        for name, member in members.items()
+        if member.__module__.startswith(package.__name__)
+    }
+
+
+AGENTS = Registry("agent", _classes_in(agents))
 METHODS = Registry("method", {NONE: _none} | _by_name(discovery, discovery.__all__))
-RECORDERS = Registry(
-    "recorder", _by_name(records, [n for n in records.__all__ if n != "Recorder"]) | {"q": FinalQ}
-)
+RECORDERS = Registry("recorder", _classes_in(records) | {"q": FinalQ})
 DOMAINS = _Domains(
     "domain",
     _by_name(
@@ -145,7 +136,9 @@ def defaults_of(function: Any) -> dict[str, Any]:
     """A function's optional parameters, with their defaults, but for those that take objects."""
     parameters = inspect.signature(function).parameters.values() if callable(function) else ()
     optional = {p.name: p.default for p in parameters if p.default is not p.empty}
-    return {name: optional[name] for name in optional if name not in ("family", "agent")}
+    return {
+        name: optional[name] for name in optional if name not in ("family", "agent", "_actions")
+    }
 
 
 @contextlib.contextmanager

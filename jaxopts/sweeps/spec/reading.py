@@ -11,10 +11,10 @@ from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
-from jaxopts.engine.learn import MAX_STEPS
 from jaxopts.compiler.primitive import BACKENDS, Backend
 from jaxopts.core.checks import naming, plain_name, unknown
 from jaxopts.core.files import read_text
+from jaxopts.engine.run import MAX_STEPS
 from jaxopts.sweeps.spec.calls import Call, Section, converted, folded, is_object, read_call
 from jaxopts.sweeps.spec.names import AGENTS, DOMAINS, METHODS, NONE, RECORDERS
 

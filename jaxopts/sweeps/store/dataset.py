@@ -9,10 +9,10 @@ import numpy as np
 import xarray as xr
 from xarray.core import indexing
 
-from jaxopts.engine.learn import curve_steps
+from jaxopts.engine.run import curve_steps
 from jaxopts.results.measures import INDEX, episode_numbers
-from jaxopts.sweeps.store.contents import Contents
 from jaxopts.sweeps.plan.experiment import FORMAT_VERSION, Experiment
+from jaxopts.sweeps.store.contents import Contents
 from jaxopts.sweeps.store.folder import scan
 
 _MAX_EAGER_VALUES = 2**24

@@ -18,9 +18,9 @@ import numpy as np
 
 from jaxopts.core.files import check_version, write_atomically
 from jaxopts.sweeps import SweepError
-from jaxopts.sweeps.store.contents import Contents, located
 from jaxopts.sweeps.plan.experiment import FORMAT_VERSION, Experiment
 from jaxopts.sweeps.plan.recordings import Measure
+from jaxopts.sweeps.store.contents import Contents, located
 
 TABLE = "table.csv"
 

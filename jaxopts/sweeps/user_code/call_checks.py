@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 
-from jaxopts.engine.learn import learn
 from jaxopts.compiler.primitive import Backend
 from jaxopts.core.checks import naming
 from jaxopts.core.mdp import MDP
@@ -13,10 +12,11 @@ from jaxopts.core.options import OptionSet
 from jaxopts.core.pytrees import shapes_of
 from jaxopts.discovery.traits import traits_of
 from jaxopts.domains.domain import Domain
+from jaxopts.engine.learn import learn
 from jaxopts.sweeps.spec.calls import Call
-from jaxopts.sweeps.user_code.conformance import check_agent
 from jaxopts.sweeps.spec.names import calling_users_code
 from jaxopts.sweeps.spec.schedules import NamedSchedule, check_rate
+from jaxopts.sweeps.user_code.conformance import check_agent
 
 
 def agent_shapes(calls: Sequence[Call], steps: int) -> dict[str, str]:

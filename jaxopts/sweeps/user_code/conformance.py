@@ -8,22 +8,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxopts.engine.agent import (
-    Experience,
-    Step,
-    check_methods,
-    check_pytree,
-    plans,
-    ranking_of,
-    table_of,
-)
-from jaxopts.engine.own_options import check_own_options, with_room
-from jaxopts.engine.step import setting_of
 from jaxopts.core.mdp import MDP
-from jaxopts.core.options import OptionSet, fit_options, no_options
+from jaxopts.core.options import OptionSet
+from jaxopts.core.options.building import no_options
+from jaxopts.core.options.questions import fit_options
 from jaxopts.discovery.traits import traits_of
 from jaxopts.domains.domain import Domain, dynamics_of
 from jaxopts.domains.grids import four_rooms
+from jaxopts.engine.agent import Learner, learner_of, own_options, table_of, with_room
+from jaxopts.engine.contract import check_pytree
+from jaxopts.engine.experience import Step, idle_experience, setting_of
 from jaxopts.sweeps.spec.names import calling_users_code
 
 
@@ -68,7 +62,7 @@ def _are_equal(first: OptionSet, second: Any) -> bool:
 
 def check_agent(agent: Any) -> None:
     """Raises a ValueError unless `agent` keeps the contract of `jo.agents.Agent`."""
-    check_methods(agent)
+    learner = learner_of(agent)
     check_pytree("an agent", agent)
     # Each state lacks another slot, so that no fixed answer is right.
     available, ones = np.eye(3, 4) + np.eye(3, 4, 1) == 0, np.ones((3, 4, 1), np.float32)
@@ -81,18 +75,19 @@ def check_agent(agent: Any) -> None:
     )
     options = with_room(agent, mdp, no_options(mdp))
     with calling_users_code("init(setting)"):
-        memory = _call(agent, "init", setting_of(mdp, options))
-    check_own_options(agent, memory)
-    if getattr(ranking_of(memory), "shape", None) != (3, 4 + options.width):
+        learner = Learner(learner.with_setting(setting_of(mdp, options)))
+        memory = _call(learner, "init", setting_of(mdp, options))
+        ranking = learner.greedy_ranking(memory)
+    if learner.room:
+        own_options(memory, learner.room)
+    if getattr(ranking, "shape", None) != (3, 4 + options.width):
         raise ValueError("init must return the table [S, M], or a pytree with it as its field q")
-    _check_choose(
-        agent, memory, np.hstack([available, np.asarray(ranking_of(memory))[:, 4:] > -np.inf])
-    )
-    _check_update(agent, memory, available)
-    if plans(agent):
+    _check_choose(learner, memory, np.hstack([available, np.asarray(ranking)[:, 4:] > -np.inf]))
+    _check_update(learner, memory, available)
+    if learner.plans:
         with calling_users_code("needs_plan(plan(memory))"):
-            planned = _call(agent, "plan", memory)
-            needed = _call(agent, "needs_plan", planned)
+            planned = _call(learner, "plan", memory)
+            needed = _call(learner, "needs_plan", planned)
         _check_memory("plan", memory, planned, available)
         if np.shape(needed) != () or needed.dtype != bool or needed:
             raise ValueError("needs_plan must return one boolean, which is False after plan")
@@ -119,7 +114,7 @@ def _check_choose(agent: Any, memory: Any, available: np.ndarray) -> None:
 def _check_update(agent: Any, memory: Any, available: np.ndarray) -> None:
     zero, two, yes = jnp.int32(0), jnp.int32(2), jnp.bool_(True)
     experience = dataclasses.replace(
-        Experience.cut_off(zero, zero, jnp.float32(0.9), depth=1),
+        idle_experience(zero, zero, jnp.float32(0.9), depth=1),
         slot=two,
         duration=jnp.int32(1),
         reward=jnp.float32(1),

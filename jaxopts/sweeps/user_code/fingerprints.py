@@ -9,15 +9,15 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxopts.core.options import blank_options
+from jaxopts.core.options.building import blank_options
 from jaxopts.domains.domain import Domain
-from jaxopts.sweeps.user_code import programs
-from jaxopts.sweeps.spec.calls import Call
-from jaxopts.sweeps.user_code.own_code import OwnCode, copied_pytrees, examined
-from jaxopts.sweeps.running.executors import in_a_new_process
 from jaxopts.sweeps.plan.experiment import Experiment
 from jaxopts.sweeps.plan.groups import Group
 from jaxopts.sweeps.plan.inputs import world_for
+from jaxopts.sweeps.running.executors import in_a_new_process
+from jaxopts.sweeps.spec.calls import Call
+from jaxopts.sweeps.user_code import programs
+from jaxopts.sweeps.user_code.own_code import OwnCode, copied_pytrees, examined
 
 
 class _Program(NamedTuple):

@@ -10,7 +10,8 @@ import jax
 import numpy as np
 from jax._src.tree_util import _registry  # JAX has no public way to ask how a class is flattened
 
-from jaxopts.core.options import OptionSet, behaviour
+from jaxopts.core.options import OptionSet
+from jaxopts.core.options.questions import defining_arrays
 from jaxopts.discovery.traits import traits_of
 from jaxopts.sweeps.spec.calls import Call
 from jaxopts.sweeps.user_code.fingerprint import Fingerprint, checksum, file_checksum
@@ -70,12 +71,13 @@ def examined(calls: Sequence[Call]) -> OwnCode:
 
 def method_fingerprint(call: Call, example: OptionSet) -> dict[str, str]:
     """The parts of a method's fingerprint that lie in its traits, and in one of its sets."""
-    traits, (policy, termination, *calls) = traits_of(call.function), behaviour(example)
+    traits = traits_of(call.function)
+    menu, rows, policy, termination, *calls, primitives = defining_arrays(example)
     # Rounded, since the last bits of a float may differ between processors.
     arrays = (
-        example.menu,
-        example.primitives,
-        example._rows,
+        menu,
+        primitives,
+        rows,
         np.round(np.asarray(policy), 4),
         np.asarray(termination, float).round(4),
         *calls,

@@ -14,15 +14,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from jaxopts.engine.loop import prepared
-from jaxopts.engine.agent import Experience, Setting
-from jaxopts.engine.own_options import with_room
-from jaxopts.engine.recorder import Log
-from jaxopts.engine.step import RunState, setting_of
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.discovery.traits import traits_of
 from jaxopts.domains.domain import Domain
+from jaxopts.engine.agent import Learner, with_room
+from jaxopts.engine.experience import Experience, Setting, setting_of
+from jaxopts.engine.log import Log
+from jaxopts.engine.state import RunState, with_greedy_choices
+from jaxopts.engine.step import prepared
 from jaxopts.sweeps.spec.calls import Call
 
 
@@ -43,17 +43,19 @@ def agent_checksum(agent: Any, mdp: MDP, options: OptionSet, resumes: bool) -> s
     """That of an agent's own methods, without the run loop around them."""
 
     def methods(agent: Any, setting: Setting, run: RunState, step: Experience) -> Any:
-        arguments: dict[str, tuple[Any, ...]] = {
-            "init": (setting,),
-            "choose": (run.memory, step.state, step.draws, step.step),
-            "update": (run.memory, step),
-            "interrupts": (run.memory, step.state, step.slot, step.next_state),
-            "needs_plan": (run.memory,),
-            "plan": (run.memory,),
-        }
-        if resumes:
-            arguments["resume"] = run.memory, dataclasses.replace(setting, new_task=True)
-        return [getattr(agent, name)(*own) for name, own in arguments.items() if name in dir(agent)]
+        learner, memory = Learner(Learner(agent).with_setting(setting)), run.memory
+        new_task = dataclasses.replace(setting, new_task=True)
+        return [
+            learner.init(setting),
+            learner.choose(memory, step.state, step.draws, step.step),
+            learner.update(memory, step),
+            learner.interrupts(memory, step.state, step.slot, step.next_state),
+            learner.needs_plan(memory),
+            learner.plan(memory),
+            learner.greedy_ranking(memory),
+            learner.steer_option(memory, step.slot, step.state) if learner.room else None,
+            learner.resume(memory, new_task) if resumes else None,
+        ]
 
     return _program_checksum(methods, agent, *jax.eval_shape(_first_step, agent, mdp, options)[1:])
 
@@ -64,7 +66,7 @@ def recorder_checksum(recorder: Any, agent: Any, mdp: MDP, options: OptionSet) -
     def methods(mdp: MDP, options: OptionSet, run: RunState, step: Experience) -> Any:
         log = Log.begin(jnp.zeros(2, np.uint32), mdp, options, [recorder])
         log = log.add(step).resumed(mdp, options)
-        return log.kept, log.read("at_point", run), log.read("result", run)
+        return log.kept, log.at_point(run), log.result(run)
 
     options, _, run, step = jax.eval_shape(_first_step, agent, mdp, options)
     return _program_checksum(methods, mdp, options, run, step)
@@ -88,7 +90,8 @@ def _first_step(
 ) -> tuple[OptionSet, Setting, RunState, Experience]:
     options = with_room(agent, mdp, options)
     simulator, run = prepared(jnp.zeros(2, np.uint32), mdp, agent, options)
-    return options, setting_of(mdp, options), *simulator.step(run, simulator.luck(run.step))
+    run, step = simulator.step(run, simulator.draw(run.step))
+    return options, setting_of(mdp, options), with_greedy_choices(run, simulator.learner), step
 
 
 def _pieces(tree: Any) -> Iterator[bytes]:
