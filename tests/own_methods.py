@@ -45,7 +45,7 @@ def failing(key, world):
 
 
 def deadly(key, world):
-    if multiprocessing.parent_process():
+    if multiprocessing.parent_process() and jax.random.key_data(key)[0]:  # a run's key
         os._exit(9)
     return traced(key, world)
 

@@ -147,6 +147,10 @@ class Recorder(Bumps):
 def method(key, world):
     ends = jax.random.bernoulli(key, read("chance"), (1, world.num_states))
     return jo.OptionSet.from_arrays(initiation=ends | True, policy=0 * ends, termination=ends)
+
+def untraced(key, world):
+    beta = int(read("later")) if jax.random.key_data(key).any() else 0
+    return jo.discovery.repeat(key, world, beta=beta / 2)
 """
 
 
@@ -155,11 +159,12 @@ def test_a_value_that_code_reads_from_a_file_is_part_of_its_fingerprint(tmp_path
     monkeypatch.syspath_prepend(tmp_path)
     write(tmp_path / "readers.py", READERS)
     readers = {"epsilon": "agent", "table": "agent", "field": "agent"}
-    readers |= {"weight": "Recorder", "chance": "method"}
+    readers |= {"weight": "Recorder", "chance": "method", "later": "untraced"}
     for name in readers:
         write(tmp_path / name, "0.9999999")
     spec = {"steps": 9, "tasks": [0], "domain": {"name": "open-grid", "rows": 2, "cols": 2}}
-    spec |= {"agent": "readers:agent", "options": "readers:method", "record": ["readers:Recorder"]}
+    spec |= {"agent": "readers:agent", "record": ["readers:Recorder"]}
+    spec["options"] = {"parts": ["readers:method", "readers:untraced"]}
     jo.sweeps.run(spec, out := tmp_path / "out")
     for name, reader in readers.items():
         write(tmp_path / name, "1")  # which leaves the method's first set as it was

@@ -15,7 +15,7 @@ from support import assert_refused, cli, invoke, write
 
 import jaxopts as jo
 from jaxopts.analysis.statistics import estimate, without_task_effects
-from jaxopts.discovery.racing import HEAT, Track
+from jaxopts.discovery.racing import HEAT, Track, race
 from jaxopts.registry.names import AGENTS, METHODS
 from jaxopts.studies import jobs, leaderboard, leaderboard_entry
 from jaxopts.studies.leaderboard_entry import METRICS, Entry
@@ -188,6 +188,16 @@ def test_an_entry_of_other_steps_or_other_code_is_computed_again(tmp_path, monke
         Path(__file__).parent / "stored/entries-version-1/none-macro-q.nc", tmp_path / "entry.nc"
     )
     assert runs_to_do()
+
+
+def test_stranded_runs_earn_nothing_and_lose_their_race():
+    world = jo.domains.open_grid(2, 2)
+    nothing = dict.fromkeys(("initiation", "policy", "termination"), np.zeros((0, 4), int))
+    sets = [jo.OptionSet.from_arrays(**nothing, primitives=[each] * 4) for each in (False, True)]
+    track = Track(key=jax.random.key(0), world=world, steps=20)
+    totals = [track.heat(0, jo.agents.MacroQ(), options).sum() for options in sets]
+    assert np.isnan(totals).tolist() == [True, False]
+    assert race([0, 1], lambda number, heat: totals[number], 2) == [1, 0]
 
 
 def test_a_stranded_entry_comes_last_with_no_score():

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxopts.agents.loop import learn
@@ -33,7 +34,7 @@ class Track:
     points: int = 1
 
     def heat(self, number: int, agent: Any, options: OptionSet | None) -> np.ndarray:
-        """[HEAT, points] each run's cumulative reward."""
+        """[HEAT, points] each run's cumulative reward, or NaN if it was stranded."""
         runs = np.arange(number * HEAT, (number + 1) * HEAT, dtype=np.int32)
         problem = self.world, agent, options, self.steps, self.points
         return np.asarray(_curves(self.key, runs, self.tasks(runs), *problem), np.float64)
@@ -58,7 +59,7 @@ def race(entrants: Sequence[T], score: Callable[[T, int], float], heats: int) ->
 
     `score(entrant, heat)` is called at most `heats` times, or else once for each entrant. Those
     calls are split evenly over some rounds, after each of which only the best quarter go on. All
-    who are left have run the same heats, so they are compared run by run.
+    who are left have run the same heats, so they are compared run by run. NaN ranks last.
     """
     rounds = max(1, math.ceil(math.log2(len(entrants)) / math.log2(_THINNING)))
     ranking, totals = [*range(len(entrants))], np.zeros(len(entrants))
@@ -67,6 +68,7 @@ def race(entrants: Sequence[T], score: Callable[[T, int], float], heats: int) ->
         each = max(heats // still // left, int(done == 0))
         for number in ranking[:left]:
             totals[number] += sum(score(entrants[number], done + heat) for heat in range(each))
+        totals[np.isnan(totals)] = -np.inf
         ranking[:left] = sorted(ranking[:left], key=lambda number: -totals[number])
         heats, done, left = heats - each * left, done + each, max(2, -(-left // _THINNING))
     return [entrants[number] for number in ranking]
@@ -107,6 +109,7 @@ def _curves(
 ) -> jax.Array:
     def one(run: jax.Array, task: jax.Array) -> jax.Array:
         own_key, mdp = jax.random.fold_in(key, run), named_task(world, task)
-        return learn(own_key, mdp, agent, options, steps=steps, points=points).curve
+        result = learn(own_key, mdp, agent, options, steps=steps, points=points)
+        return jnp.where(result.stranded, jnp.nan, result.curve)
 
     return jax.vmap(one)(runs, tasks)

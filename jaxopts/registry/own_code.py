@@ -70,21 +70,27 @@ def examined(calls: Sequence[Call]) -> OwnCode:
 
 def method_fingerprint(call: Call, example: OptionSet) -> dict[str, str]:
     """The parts of a method's fingerprint that lie in its traits, and in one of its sets."""
-    traits, (policy, termination, *calls) = traits_of(call.function), behaviour(example)
+    traits = traits_of(call.function)
+    parts = {
+        "the options that {} finds": set_checksum(example),
+        "the traits of {}": f"{traits.one_set_per}, {traits.learnt}",
+    }
+    return named_parts(call, parts)
+
+
+def set_checksum(options: OptionSet) -> str:
+    """That of what a set offers, and of what its options do."""
+    policy, termination, *calls = behaviour(options)
     # Rounded, since the last bits of a float may differ between processors.
     arrays = (
-        example.menu,
-        example.primitives,
-        example._rows,
+        options.menu,
+        options.primitives,
+        options._rows,
         np.round(np.asarray(policy), 4),
         np.asarray(termination, float).round(4),
         *calls,
     )
-    parts = {
-        "the options that {} finds": checksum(arrays)[:12],
-        "the traits of {}": f"{traits.one_set_per}, {traits.learnt}",
-    }
-    return named_parts(call, parts)
+    return checksum(arrays)[:12]
 
 
 def named_parts(call: Call, parts: dict[str, str]) -> dict[str, str]:

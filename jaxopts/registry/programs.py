@@ -24,6 +24,9 @@ from jaxopts.core.options import OptionSet
 from jaxopts.discovery.traits import traits_of
 from jaxopts.domains.domain import Domain
 from jaxopts.registry.calls import Call
+from jaxopts.registry.own_code import set_checksum
+
+_SETS = 3
 
 
 def _program_checksum(function: Callable[..., Any], *arguments: Any) -> str:
@@ -71,8 +74,11 @@ def recorder_checksum(recorder: Any, agent: Any, mdp: MDP, options: OptionSet) -
 
 
 def method_checksum(call: Call, world: Domain) -> str:
-    """That of a discovery method that can be traced, whatever its varying arguments are."""
+    """That of a discovery method's program, or of a few of its sets if it can't be traced."""
     keywords, world = call.keywords, jax.device_put(world)
+    if not traits_of(call.function).traced:
+        sets = (call.function(jax.random.key(n), world, **keywords) for n in range(1, _SETS + 1))
+        return values_checksum([*map(set_checksum, sets)])
     varying = {
         name: keywords[name] for name in traits_of(call.function).varying if name in keywords
     }

@@ -83,6 +83,6 @@ def _programs(
             program = programs.recorder_checksum(call.result(), *problem)
             yield from ((number, call, program) for number in configs)
     for place, (call, source) in enumerate(zip(first.options.parts, group.sources, strict=True)):
-        if call.is_own and source.traits.traced:
+        if call.is_own and source.traits.one_set_per != "sweep":  # or its one set has a checksum
             program = programs.method_checksum(call, world_for(call, first, worlds))
             yield from ((n, config.options.parts[place], program) for n, config in configs.items())
