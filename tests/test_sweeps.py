@@ -203,7 +203,7 @@ def test_a_map_counts_by_its_content_and_is_stored(tmp_path):
         assert json.loads(shard.attrs["experiment"])["map"] == "S..\n.#G\n"
     write(office, "s..\r\n.#g\r\n\r\n")
     assert not open_sweep(tmp_path / "s.toml", tmp_path / "out").todo.any()
-    write(office, "S..\n#.G\n")
+    write(office, "..S\n.#G\n")
     with pytest.raises(ValueError, match="different experiment"):
         open_sweep(tmp_path / "s.toml", tmp_path / "out")
 

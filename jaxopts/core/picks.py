@@ -110,7 +110,7 @@ def marks_of(available: jax.Array, tables: Tables) -> jax.Array:
     marks = ending
     for _ in range(tables.depth):
         known = jnp.concatenate([jnp.stack([actions, actions]), marks], axis=1)
-        terms = mixed(known[:, meanings], chances, states[None, :, None])
+        terms = mixed(known[:, meanings.astype(jnp.int32)], chances, states[None, :, None])
         marks = ending + terms.sum((2, 3), jnp.uint32)
     return marks.T
 
