@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxopts.engine.models.tally import MAX_ENTRIES
 from jaxopts.agents.exploring_q import ActionValues, ExploringQ
 from jaxopts.core.checks import check_count, check_scalar, check_whole
 from jaxopts.core.mdp import MDP
@@ -16,7 +15,7 @@ from jaxopts.core.options.option_set import MAX_ROOM, from_tables
 from jaxopts.core.pytrees import checked_pytree
 from jaxopts.core.types import Count, PyTree, Rate, Scalar
 from jaxopts.engine.experience import Experience, Setting
-from jaxopts.engine.models.tally import Tally, empty_step_tally, with_step
+from jaxopts.engine.models.tally import MAX_ENTRIES, Tally, empty_step_tally, with_step
 
 MAX_INTERVAL = MAX_SWEEPS = 2**15
 

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxopts.engine.repertoire import drawn
 from jaxopts.compiler.primitive import Backend, compiled
 from jaxopts.core import streams
 from jaxopts.core.environment import Environment
@@ -19,7 +18,7 @@ from jaxopts.core.streams import open_uniform, threefry, uniform
 from jaxopts.core.types import Flag, PyTree, Words
 from jaxopts.engine.agent import Agent, Learner, own_options
 from jaxopts.engine.experience import Experience, Span, Step, setting_of
-from jaxopts.engine.repertoire import Repertoire
+from jaxopts.engine.repertoire import Repertoire, drawn
 from jaxopts.engine.state import Choice, RunState
 
 

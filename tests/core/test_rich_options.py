@@ -15,6 +15,7 @@ from support import KEY, STORED, corridor, keys, random_mdp, random_options, wal
 
 import jaxopts as jo
 from jaxopts.agents import HierarchicalQ, IntraOptionQ, MacroQ, OptionCritic
+from jaxopts.core.options.questions import defining_arrays
 from jaxopts.engine.state import current_options
 
 MDP = dataclasses.replace(random_mdp(3, ending=0.3), start=np.full(6, 1 / 6))

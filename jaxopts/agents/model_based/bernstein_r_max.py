@@ -5,12 +5,11 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from jaxopts.engine.models.optimism import Index
 from jaxopts.core.checks import check_number
 from jaxopts.core.pytrees import checked_pytree
 from jaxopts.core.types import Scalar
 from jaxopts.engine.experience import Experience, Setting
-from jaxopts.engine.models.optimism import KindOfRMax, ModelMemory
+from jaxopts.engine.models.optimism import Index, KindOfRMax, ModelMemory
 from jaxopts.engine.models.tally import MAX_SAMPLES
 
 

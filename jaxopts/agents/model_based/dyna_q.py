@@ -5,7 +5,6 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from jaxopts.engine.models.tally import MAX_ENTRIES
 from jaxopts.agents.macro_q import MacroQ
 from jaxopts.core.checks import check_scalar, check_whole
 from jaxopts.core.mdp import MDP
@@ -16,6 +15,7 @@ from jaxopts.core.types import Count
 from jaxopts.engine.agent import reset_fresh_slots
 from jaxopts.engine.experience import Experience, Setting
 from jaxopts.engine.models.tally import (
+    MAX_ENTRIES,
     MAX_SAMPLES,
     UNAVAILABLE,
     Tally,

@@ -5,12 +5,11 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from jaxopts.engine.models.optimism import Index
 from jaxopts.core.checks import check_whole
 from jaxopts.core.pytrees import checked_pytree
 from jaxopts.core.types import Count, Flag, Scalar
 from jaxopts.engine.experience import Setting
-from jaxopts.engine.models.optimism import ModelMemory, Optimist, has_doubled
+from jaxopts.engine.models.optimism import Index, ModelMemory, Optimist, has_doubled
 from jaxopts.engine.models.replanning import planned_values
 from jaxopts.engine.models.tally import MAX_SAMPLES, Tally
 

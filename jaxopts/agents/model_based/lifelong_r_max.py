@@ -7,14 +7,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxopts.engine.models.optimism import Index
 from jaxopts.core.checks import check_number, check_whole
 from jaxopts.core.pytrees import checked_pytree, selected
 from jaxopts.core.types import Count, PyTree, Scalar
 from jaxopts.engine.agent import reset_fresh_slots
 from jaxopts.engine.experience import Setting
 from jaxopts.engine.models import tally
-from jaxopts.engine.models.optimism import KindOfRMax, ModelMemory
+from jaxopts.engine.models.optimism import Index, KindOfRMax, ModelMemory
 from jaxopts.engine.models.tally import MAX_SAMPLES
 from jaxopts.planning.cost import option_cost, primitive_cost
 

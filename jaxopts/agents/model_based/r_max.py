@@ -4,11 +4,10 @@ import dataclasses
 
 import jax
 
-from jaxopts.engine.models.optimism import Index
 from jaxopts.core.checks import check_switch, check_whole
 from jaxopts.core.pytrees import checked_pytree
 from jaxopts.core.types import Count, Flag
-from jaxopts.engine.models.optimism import KindOfRMax, ModelMemory, has_doubled
+from jaxopts.engine.models.optimism import Index, KindOfRMax, ModelMemory, has_doubled
 from jaxopts.engine.models.tally import MAX_SAMPLES
 
 

@@ -72,7 +72,16 @@ def examined(calls: Sequence[Call]) -> OwnCode:
 def method_fingerprint(call: Call, example: OptionSet) -> dict[str, str]:
     """The parts of a method's fingerprint that lie in its traits, and in one of its sets."""
     traits = traits_of(call.function)
-    menu, rows, policy, termination, *calls, primitives = defining_arrays(example)
+    parts = {
+        "the options that {} finds": set_checksum(example),
+        "the traits of {}": f"{traits.one_set_per}, {traits.learnt}",
+    }
+    return named_parts(call, parts)
+
+
+def set_checksum(options: OptionSet) -> str:
+    """That of what a set offers, and of what its options do."""
+    menu, rows, policy, termination, *calls, primitives = defining_arrays(options)
     # Rounded, since the last bits of a float may differ between processors.
     arrays = (
         menu,
@@ -82,11 +91,7 @@ def method_fingerprint(call: Call, example: OptionSet) -> dict[str, str]:
         np.asarray(termination, float).round(4),
         *calls,
     )
-    parts = {
-        "the options that {} finds": checksum(arrays)[:12],
-        "the traits of {}": f"{traits.one_set_per}, {traits.learnt}",
-    }
-    return named_parts(call, parts)
+    return checksum(arrays)[:12]
 
 
 def named_parts(call: Call, parts: dict[str, str]) -> dict[str, str]:
