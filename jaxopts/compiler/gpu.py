@@ -1,7 +1,7 @@
 """The target for NVIDIA GPUs: a kernel of one lane becomes PTX, and each run gets a thread.
 
 XLA launches it with a custom call of its own, so no handler or toolkit is needed. That call has no
-manual. The paths in the comments are in XLA's source, and `tests/compiler/test_xla_for_gpus.py` holds them
+manual. The paths in the comments are in XLA's source, and `test_xla_for_gpus.py` holds them
 against the GPU compiler of whichever JAX is installed.
 """
 

@@ -21,6 +21,7 @@ from jaxopts.core.options.option_set import from_tables
 from jaxopts.core.options.questions import shared_policies
 from jaxopts.core.pytrees import on_host, unchecked_replace
 from jaxopts.core.streams import key_words
+from jaxopts.core.types import Scalar
 from jaxopts.discovery.betweenness import bottlenecks
 from jaxopts.discovery.path_options import check_table_size, paths_to
 from jaxopts.discovery.small_world import check_exponent, target_drawer
@@ -30,6 +31,7 @@ from jaxopts.domains.grids import GOAL_REWARD, STEP_REWARD
 from jaxopts.engine.agent import table_of
 from jaxopts.engine.experience import Experience, Setting
 from jaxopts.engine.learn import train
+from jaxopts.engine.rates import rate_at
 from jaxopts.engine.run import MAX_STEPS
 from jaxopts.graph.distances import adjacency, moves
 from jaxopts.graph.kleinberg import draw_by_steps
@@ -59,8 +61,8 @@ def learnt_small_world(
     count: int = 200,
     tasks: int = 20,
     distances: str = "graph",
-    alpha: ArrayLike = 0.1,
-    epsilon: ArrayLike = 0.01,
+    alpha: Scalar = 0.1,
+    epsilon: Scalar = 0.01,
 ) -> OptionSet:
     """Algorithms 1 and 2: options that climb the values which Q-learning finds on random tasks.
 
@@ -117,8 +119,8 @@ def learnt_betweenness(
     world: Domain | MDP,
     budget: int | None = None,
     *,
-    alpha: ArrayLike = 0.1,
-    epsilon: ArrayLike = 0.01,
+    alpha: Scalar = 0.1,
+    epsilon: Scalar = 0.01,
 ) -> OptionSet:
     """`betweenness`, with policies from Q-learning. The subgoals still come from the graph.
 
@@ -177,11 +179,11 @@ class _Timed:
         return self.agent.choose(memory.q, *situation)
 
     def update(self, memory: _Clocked, e: Experience) -> _Clocked:
-        steps = learn_steps_left(memory.steps, e, self.agent.alpha)
+        steps = learn_steps_left(memory.steps, e, rate_at(self.agent.alpha, e.step, e.reward.dtype))
         return _Clocked(self.agent.update(memory.q, e), steps)
 
 
-def _agent(key: jax.Array, budget: int | None, alpha: ArrayLike, epsilon: ArrayLike) -> MacroQ:
+def _agent(key: jax.Array, budget: int | None, alpha: Scalar, epsilon: Scalar) -> MacroQ:
     key_words(key)
     if budget is not None:
         check_count("budget", budget, 1, MAX_STEPS)

@@ -137,7 +137,7 @@ def with_room(agent: Agent[Memory], mdp: MDP, options: OptionSet) -> OptionSet:
 
 def table_of(memory: PyTree) -> jax.Array:
     """The table Q in an agent's memory."""
-    return getattr(memory, "q", memory)
+    return memory.q if hasattr(memory, "q") else memory
 
 
 def own_options(memory: PyTree, room: int) -> OptionSet:

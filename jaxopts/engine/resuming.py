@@ -60,7 +60,7 @@ def continued(
     options: OptionSet,
     backend: Backend,
 ) -> RunState:
-    """An earlier state, in place of a run's `first`. If the problem is the same, it is unchanged."""
+    """An earlier state in place of a run's `first`, and unchanged if the problem is."""
     learner, before = simulator.learner, earlier._origin
     _check_tables("state", earlier.memory, first.memory)
     setting = _setting_since(learner, earlier.memory, before, mdp, options)

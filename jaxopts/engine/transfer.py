@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxopts.compiler.primitive import Backend, compiled
 from jaxopts.core.lockstep import in_any_run
@@ -35,16 +36,16 @@ class Changes(NamedTuple):
 class Goals(NamedTuple):
     """The `task_names` of the later tasks, and whether they come `in_turn` or are drawn."""
 
-    names: jax.Array
+    names: jax.Array | np.ndarray
     in_turn: Flag
 
     def after(self, name: jax.Array, bits: jax.Array) -> jax.Array:
         """The one that follows a task. A drawn one is any other, with equal chances."""
-        matches, count = self.names == name, len(self.names)
+        matches, count = name == self.names, len(self.names)
         listed = matches.any()
         first = jnp.where(listed, matches.argmax().astype(jnp.int32) + 1, 0)
         skipped = jnp.where(self.in_turn, 0, below(bits, count - listed.astype(jnp.int32)))
-        return self.names[(first + skipped) % count]
+        return jnp.asarray(self.names)[(first + skipped) % count]
 
 
 def learn_changing(

@@ -159,7 +159,7 @@ def test_sets_of_every_kind_stack_and_are_stored(tmp_path):
 
 def test_a_stored_set_of_version_2_opens_whole():
     stored = jo.OptionSet.load(STORED / "version-2" / "options.npz")
-    chex.assert_trees_all_close(defining_arrays(stored), behaviour(problem("both")[1]))
+    chex.assert_trees_all_close(defining_arrays(stored), defining_arrays(problem("both")[1]))
 
 
 @pytest.mark.parametrize(

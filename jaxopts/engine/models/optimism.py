@@ -113,8 +113,8 @@ class Optimist(abc.ABC):
         entries = mdp.num_states**2 * (mdp.num_actions + options.width)
         if options.width and entries > MAX_ENTRIES:
             raise ValueError(
-                f"with options, {name} keeps an S × M × S model, whose {entries:,} entries are past "
-                f"the limit of {MAX_ENTRIES:,}"
+                f"with options, {name} keeps an S × M × S model, whose {entries:,} entries are "
+                f"past the limit of {MAX_ENTRIES:,}"
             )
 
     def init(self, setting: Setting) -> ModelMemory:

@@ -120,7 +120,7 @@ class Shard:
             for source, part in zip(self.group.sources, config.options.parts, strict=True)
         ]
         agent, given = config.agent.result(), config.transfer
-        changes = Changes(given.steps, given.episodes, given.keep) if given else None
+        changes = Changes(given.steps, given.episodes, given.keep) if given else None  # type: ignore[arg-type]
         return _Settings(agent, config.discount, config.episode_limit, changes, varying)
 
 
