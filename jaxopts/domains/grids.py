@@ -1,14 +1,12 @@
-"""Grid worlds."""
+"""How the layout of a grid becomes a world."""
 
 import dataclasses
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
-from scipy import ndimage
 
-from jaxopts.core.checks import check_count, check_scalar, unknown
+from jaxopts.core.checks import check_scalar, unknown
 from jaxopts.core.mdp import MDP
 from jaxopts.core.pytrees import is_traced
 from jaxopts.domains.domain import Domain, fall_cost
@@ -23,8 +21,6 @@ MOVES = {
     8: np.array([(-1, 0), (-1, 1), (0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (-1, -1)]),
 }
 """Each action's change of row and column: up, down, left, right; or clockwise from north."""
-
-_DOORS = (3, 10, 6, 7), (6, 6, 2, 9)  # the rows and the columns
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -50,66 +46,10 @@ class Layout:
     cuts_corners: bool = True
 
 
-def open_grid(
-    rows: int = 20,
-    cols: int = 20,
-    *,
-    success: ArrayLike = 0.8,
-    moves: int = 4,
-    slip: str = "others",
-    step_reward: ArrayLike = STEP_REWARD,
-    goal_reward: ArrayLike = GOAL_REWARD,
-) -> Domain:
-    """A grid without walls, in which every cell is a goal.
-
-    Args:
-        rows: the grid's height.
-        cols: its width.
-        success: the probability of the intended move. A move into a wall stays put.
-        moves: 4 (up, down, left, right) or 8 (clockwise from north).
-        slip: the moves that share the rest: all "others", or the two "sideways", at right angles.
-        step_reward: what each step pays.
-        goal_reward: what the step into the goal pays instead.
-    """
-    check_count("rows", rows)
-    check_count("cols", cols)
-    check_size(int(rows), int(cols))
-    layout = Layout(free=np.ones((rows, cols), bool))
-    return grid_domain(layout, success, moves, slip, step_reward, goal_reward)
-
-
-def four_rooms(
-    *,
-    success: ArrayLike = 0.67,
-    moves: int = 4,
-    slip: str = "others",
-    step_reward: ArrayLike = STEP_REWARD,
-    goal_reward: ArrayLike = GOAL_REWARD,
-) -> Domain:
-    """The 104 cells of Sutton, Precup and Singh (1999); the arguments are `open_grid`'s."""
-    layout = Layout(free=four_rooms_floor())
-    return grid_domain(layout, success, moves, slip, step_reward, goal_reward)
-
-
 def check_size(rows: int, cols: int) -> None:
     """Refuses a grid with too many cells."""
     if rows * cols > MAX_CELLS:
         raise ValueError(f"a grid of {rows} × {cols} is past the limit of {MAX_CELLS:,} cells")
-
-
-def four_rooms_floor() -> np.ndarray:
-    """[13, 13] the free cells of four rooms."""
-    free = np.pad(np.ones((11, 11), bool), 1)
-    free[:, 6] = free[6, :6] = free[7, 6:] = False
-    free[_DOORS] = True
-    return free
-
-
-def room_numbers() -> np.ndarray:
-    """[104] each state's room in four rooms, from 1 to 4, or 0 for a door."""
-    inside = four_rooms_floor()
-    inside[_DOORS] = False
-    return ndimage.label(inside)[0][four_rooms_floor()]
 
 
 def grid_domain(

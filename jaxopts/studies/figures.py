@@ -8,8 +8,8 @@ from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 
 from jaxopts.core.options import OptionSet
+from jaxopts.domains.built_in.taxi import taxi
 from jaxopts.domains.domain import Domain
-from jaxopts.domains.taxi import taxi
 from jaxopts.graph.betweenness import centrality, local_maxima
 from jaxopts.graph.distances import adjacency
 from jaxopts.plots.chart import Chart, draw_jumps

@@ -17,7 +17,7 @@ from jaxopts import discovery
 from jaxopts.cli import app
 from jaxopts.discovery.diffusion import distances_from_mixed
 from jaxopts.discovery.task_model import TaskModel
-from jaxopts.domains.grids import room_numbers
+from jaxopts.domains.built_in.four_rooms import room_numbers
 from jaxopts.graph.clusters import louvain_levels
 from jaxopts.graph.distances import adjacency
 from jaxopts.graph.laplacian import smoothest

@@ -10,8 +10,8 @@ from jaxopts.core.options.menus import build_menu
 from jaxopts.core.options.option_set import from_tables
 from jaxopts.core.pytrees import require_concrete
 from jaxopts.discovery.traits import traits
+from jaxopts.domains.built_in.four_rooms import four_rooms_floor, room_numbers
 from jaxopts.domains.domain import Domain, as_domain
-from jaxopts.domains.grids import four_rooms_floor, room_numbers
 from jaxopts.planning.solve import solve
 
 _UPPER_DOOR, _RIGHT_DOOR = (3, 6), (7, 9)

@@ -13,8 +13,8 @@ from jaxopts.analysis.bounds import pair_bound
 from jaxopts.core.options import OptionSet
 from jaxopts.core.options.building import no_options
 from jaxopts.discovery.lifelong.family import explore
+from jaxopts.domains.built_in.lifelong_rooms import lifelong_rooms
 from jaxopts.domains.domain import Domain
-from jaxopts.domains.lifelong_rooms import lifelong_rooms
 from jaxopts.planning.option_model import option_model
 from jaxopts.planning.solve import solve
 from jaxopts.plots.maps import choices

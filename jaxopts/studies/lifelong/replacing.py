@@ -18,7 +18,7 @@ from jaxopts.core.options import OptionSet
 from jaxopts.core.options.policies import offered_slots
 from jaxopts.core.pytrees import unchecked_replace
 from jaxopts.discovery.doors import doors
-from jaxopts.domains.grids import four_rooms, room_numbers
+from jaxopts.domains.built_in.four_rooms import four_rooms, room_numbers
 from jaxopts.results.statistics import Estimate, estimate
 from jaxopts.results.summary import interval
 from jaxopts.studies import study

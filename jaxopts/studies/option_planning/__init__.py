@@ -11,8 +11,8 @@ import xarray as xr
 from jaxopts.core.options import OptionSet
 from jaxopts.core.options.building import with_primitives
 from jaxopts.discovery.doors import doors
+from jaxopts.domains.built_in.four_rooms import four_rooms
 from jaxopts.domains.domain import Domain
-from jaxopts.domains.grids import four_rooms
 from jaxopts.planning.option_model import backup, option_model
 from jaxopts.results.summary import Row
 from jaxopts.studies.figures import value_sweeps

@@ -10,7 +10,7 @@ import numpy as np
 from jaxopts.agents.covering_eigenoptions import CoveringEigenoptions
 from jaxopts.agents.exploring_q import ExploringQ
 from jaxopts.core.mdp import MDP
-from jaxopts.domains.grids import four_rooms
+from jaxopts.domains.built_in.four_rooms import four_rooms
 from jaxopts.engine.learn import learn
 from jaxopts.records.cover import Cover
 from jaxopts.studies.skills.results import Case, rows_of, table_of

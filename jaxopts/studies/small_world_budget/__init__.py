@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jaxopts.analysis.audit import audit
-from jaxopts.domains.grids import four_rooms
+from jaxopts.domains.built_in.four_rooms import four_rooms
 from jaxopts.plots.comparison import Series, compare
 from jaxopts.results.summary import Row, Summary
 from jaxopts.studies.small_world import PROTOCOL, REMARK, judge_values, thousands

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxopts.agents.macro_q import MacroQ
 from jaxopts.discovery.small_world import small_world
-from jaxopts.domains.grids import four_rooms
+from jaxopts.domains.built_in.four_rooms import four_rooms
 from jaxopts.engine.learn import learn
 from jaxopts.results.statistics import Estimate
 from jaxopts.results.summary import Row, interval

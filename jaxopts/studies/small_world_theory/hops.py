@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxopts.core.options.questions import shared_policies
 from jaxopts.discovery.small_world import small_world
-from jaxopts.domains.grids import open_grid
+from jaxopts.domains.built_in.open_grid import open_grid
 from jaxopts.engine.experience import Experience, Setting
 from jaxopts.engine.learn import learn
 from jaxopts.engine.rows import epsilon_greedy

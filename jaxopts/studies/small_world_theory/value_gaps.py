@@ -9,8 +9,8 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from jaxopts.domains.built_in.open_grid import open_grid
 from jaxopts.domains.domain import Domain
-from jaxopts.domains.grids import open_grid
 from jaxopts.planning.solve import solve
 from jaxopts.results.summary import Row
 

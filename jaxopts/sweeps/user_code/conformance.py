@@ -13,8 +13,8 @@ from jaxopts.core.options import OptionSet
 from jaxopts.core.options.building import no_options
 from jaxopts.core.options.questions import fit_options
 from jaxopts.discovery.traits import traits_of
+from jaxopts.domains.built_in.four_rooms import four_rooms
 from jaxopts.domains.domain import Domain, dynamics_of
-from jaxopts.domains.grids import four_rooms
 from jaxopts.engine.agent import Learner, learner_of, own_options, table_of, with_room
 from jaxopts.engine.contract import check_pytree
 from jaxopts.engine.experience import Step, idle_experience, setting_of

@@ -10,8 +10,9 @@ from jax.typing import ArrayLike
 from jaxopts.core.checks import check_scalar
 from jaxopts.core.mdp import MDP
 from jaxopts.core.pytrees import is_traced
+from jaxopts.domains.built_in.four_rooms import four_rooms_floor
 from jaxopts.domains.domain import Domain
-from jaxopts.domains.grids import DISCOUNT, MOVES, four_rooms_floor, neighbours
+from jaxopts.domains.grids import DISCOUNT, MOVES, neighbours
 
 _START = (1, 11)
 _LOW_REWARD = 0.1

@@ -1,0 +1,1 @@
+"""The built-in worlds, each in its own file."""
