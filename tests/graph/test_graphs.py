@@ -14,9 +14,9 @@ from support import KEY, keys, slow
 import jaxopts as jo
 from jaxopts.analysis import betweenness_centrality
 from jaxopts.core.streams import key_words
-from jaxopts.graph import laplacian, routing
+from jaxopts.graph import laplacian
 from jaxopts.graph.distances import adjacency
-from jaxopts.studies.small_world_theory import value_gaps
+from jaxopts.studies.small_world_theory import routing, value_gaps
 from jaxopts.studies.small_world_theory.hops import Case, route
 
 # Greedy hops on an n × n lattice for r = 0, 1, 2 and 3, ± 1%, from an independent implementation.

@@ -15,9 +15,9 @@ from jaxopts.domains.built_in.open_grid import open_grid
 from jaxopts.engine.experience import Experience, Setting
 from jaxopts.engine.learn import learn
 from jaxopts.engine.rows import epsilon_greedy
-from jaxopts.graph.routing import greedy_hops
 from jaxopts.planning.solve import solve
 from jaxopts.results.statistics import Estimate, estimate
+from jaxopts.studies.small_world_theory.routing import greedy_hops
 
 SIDES = {1: (16, 256, 4096, 16_384), 2: (16, 256, 1024, 4096, 16_384), 3: (4, 16, 64, 256, 1024)}
 SUCCESS = 0.8
