@@ -10,7 +10,7 @@ import typer
 from jaxopts.cli.printing import carry_out, print_facts, print_table, size
 
 if TYPE_CHECKING:
-    from jaxopts.plots.selection import Selection
+    from jaxopts.results.selection import Selection
     from jaxopts.results.summary import Summary
     from jaxopts.sweeps.running.runner import Schedule
 
@@ -89,8 +89,8 @@ def report(
     ] = None,
 ) -> None:
     """Write a sweep's tables, plots and HTML page into its folder."""
-    from jaxopts.plots.selection import select
     from jaxopts.reports.report import PAGE, sweep_folders, write_report
+    from jaxopts.results.selection import select
 
     for sweep in sweep_folders(folder):
         summary = write_report(sweep, measure, only, baseline, best)
@@ -123,8 +123,7 @@ def _print_schedule(schedule: "Schedule") -> None:
 
 
 def _print_scores(summary: "Summary", chosen: "Selection | None" = None) -> None:
-    from jaxopts.plots.style import number
-    from jaxopts.plots.wording import capital, why_no_mean
+    from jaxopts.results.wording import capital, number, why_no_mean
 
     rows = summary.score_rows
     rows = rows if chosen is None else [rows[n] for n in chosen.numbers]

@@ -12,7 +12,8 @@ from scipy import sparse
 
 from jaxopts.domains.domain import Domain
 from jaxopts.graph.layout import layout
-from jaxopts.plots.style import BLUE, NUMBERS, ORANGE, PLAIN, wrapped
+from jaxopts.plots.style import BLUE, NUMBERS, ORANGE, PLAIN
+from jaxopts.results.wording import wrapped
 
 MAX_LAYERS = 16
 

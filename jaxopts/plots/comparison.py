@@ -8,17 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from jaxopts.plots.style import (
-    BAND,
-    BARS,
-    NUMBERS,
-    PLAIN,
-    colours,
-    line_styles,
-    logarithmic,
-    wrapped,
-)
+from jaxopts.plots.style import BAND, BARS, NUMBERS, PLAIN, colours, line_styles, logarithmic
 from jaxopts.results.statistics import Estimate
+from jaxopts.results.wording import wrapped
 
 _MAX_BARS = 30
 

@@ -7,12 +7,20 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
-from jaxopts.plots import selection, style
-from jaxopts.plots.runs import Data, summarised
-from jaxopts.plots.selection import Only
+from jaxopts.plots import style
 from jaxopts.plots.style import PLAIN, canvas, colour_bar, figure_of, footnote, name_axes
-from jaxopts.plots.wording import capital, label, parameter_words, value_words, why_no_mean
+from jaxopts.results import selection
+from jaxopts.results.runs import Data, summarised
+from jaxopts.results.selection import Only
 from jaxopts.results.summary import Summary
+from jaxopts.results.wording import (
+    capital,
+    label,
+    parameter_words,
+    value_words,
+    why_no_mean,
+    wrapped,
+)
 
 _MAX_PANELS, _MAX_WRITTEN = 12, 7
 
@@ -54,7 +62,7 @@ def heat_map(
             heading = label(summary, min(cells[key].values()), [name for name, _ in key[1]])
             across, up = (capital(parameter_words(name)) for name in (x, y))
             leftmost = bool(axes.get_position().x0 == panels[0].get_position().x0)
-            name_axes(axes, style.wrapped(heading, 30), across, up * leftmost)
+            name_axes(axes, wrapped(heading, 30), across, up * leftmost)
         colour_bar(image, panels, capital(summary.words))
         tuned = sum(map(len, cells.values())) < len(named)
         how = f": in each cell, the one with the {selection.superlative(summary)}" * tuned
@@ -71,7 +79,7 @@ def _panel(
         means[ys.index(y), xs.index(x)] = summary.scores[number].mean
     for axis, name, values in zip((axes.xaxis, axes.yaxis), names, (xs, ys), strict=True):
         places = range(0, len(values), -(-len(values) // _MAX_WRITTEN))
-        texts = [style.wrapped(value_words(summary, name, values[at]), 14) for at in places]
+        texts = [wrapped(value_words(summary, name, values[at]), 14) for at in places]
         axis.set_ticks(places, texts, **PLAIN)
     lower_is_better = summary.meaning.better == "lower"  # the best is always the brightest
     if max(means.shape) <= _MAX_WRITTEN:

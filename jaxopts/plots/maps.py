@@ -19,18 +19,10 @@ from jaxopts.engine.state import found_options, greedy_ranking, greedy_slots
 from jaxopts.planning.solve import Plan
 from jaxopts.plots.chart import MAX_LAYERS, Chart, chart_of, draw_jumps
 from jaxopts.plots.option_paths import action_of, chance_of_ending, likeliest_ends
-from jaxopts.plots.selection import Only
-from jaxopts.plots.state_tables import state_tables
-from jaxopts.plots.style import (
-    BLUE,
-    ORANGE,
-    PLAIN,
-    canvas,
-    colour_bar,
-    figure_of,
-    footnote,
-    wrapped,
-)
+from jaxopts.plots.style import BLUE, ORANGE, PLAIN, canvas, colour_bar, figure_of, footnote
+from jaxopts.results.selection import Only
+from jaxopts.results.state_tables import state_tables
+from jaxopts.results.wording import wrapped
 
 _MAX_OPTION_PANELS = 12
 _SHADES: Any = {"cmap": ListedColormap(["white", "#cfe6f5"]), "vmin": 0, "vmax": 1}

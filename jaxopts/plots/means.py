@@ -8,25 +8,26 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from jaxopts.plots import selection, style
+from jaxopts.plots import style
 from jaxopts.plots.comparison import Series, draw_bars, draw_series, name_rows
-from jaxopts.plots.runs import Data, summarised
-from jaxopts.plots.selection import Only, select
 from jaxopts.plots.style import BAND, NUMBERS, PLAIN, canvas, figure_of, footnote, name_axes
-from jaxopts.plots.wording import (
+from jaxopts.results import selection, wording
+from jaxopts.results.curves import mean_curve, own_axis
+from jaxopts.results.measures import TOTAL
+from jaxopts.results.runs import Data, summarised
+from jaxopts.results.selection import Only, select
+from jaxopts.results.statistics import Estimate
+from jaxopts.results.summary import Summary
+from jaxopts.results.wording import (
     baseline_words,
     capital,
-    colours_of,
     label,
     parameter_words,
     title,
     value_words,
     why_no_mean,
+    wrapped,
 )
-from jaxopts.results.curves import mean_curve, own_axis
-from jaxopts.results.measures import TOTAL
-from jaxopts.results.statistics import Estimate
-from jaxopts.results.summary import Summary
 
 MAX_ROWS = 40
 
@@ -68,7 +69,7 @@ def curves(
         count = int(np.searchsorted(found[0].x, taken.max())) + 1  # no run changes after this
         found = [curve.first(count) for curve in found]
     with canvas(ax, _SIZE) as (axes,):
-        lines, looks = [], style.line_styles(colours_of(summary, shown))
+        lines, looks = [], style.line_styles(_colours_of(summary, shown))
         for number, (x, y, _), look in zip(shown, found, looks, strict=True):
             axes.fill_between(x, y.mean - y.margin, y.mean + y.margin, color=look["color"], **BAND)
             look["marker"] = look["marker"] if np.isfinite(y.mean).sum() == 1 else ""
@@ -128,7 +129,7 @@ def scores(
             x = [at for at, _ in points] if name in configs[group[0]].parameters else None
             y = [summary.scores[number] for _, number in points]
             series.append(Series(label(summary, group[0], others), x, y))
-        looks = style.line_styles(colours_of(summary, [group[0] for group in groups]))
+        looks = style.line_styles(_colours_of(summary, [group[0] for group in groups]))
         lines = draw_series(axes, series, looks, "x" * (axes.get_xscale() == "log"))
         _finish(axes, lines, title(summary, shown), parameter_words(name), words)
         footnote([axes], note, why_no_mean(summary, shown))
@@ -164,6 +165,22 @@ def differences(
     return figure_of(axes)
 
 
+def _colours_of(summary: Summary, shown: Sequence[int]) -> list[str]:
+    """Each configuration's colour, which is its method's.
+
+    Methods are counted in the spec, so that a Dataset that was cut down keeps its colours.
+    """
+    agents, options, pairs = (
+        [each.get("label") for each in summary.spec.get(key, ())]
+        for key in ("agent", "options", "method")
+    )
+    own = [config.method or (config.agent, config.options) for config in summary.configs]
+    methods = pairs or [(agent, each) for agent in agents for each in options]
+    plain = (agents[0], "none") if agents else "none"
+    hues = style.colours([*methods, *own], plain)
+    return [hues[own[number]] for number in shown]
+
+
 def _why_gaps(summary: Summary, shown: Sequence[int], y: Estimate) -> str:
     if summary.stranded[[*shown]].any():
         return why_no_mean(summary, shown)
@@ -176,13 +193,15 @@ def _rows(
     """A named row for each configuration's estimate."""
     shown = [*values]
     with canvas(ax, (_SIZE[0], 0.6 + 0.28 * len(shown))) as (axes,):
-        for row, (number, colour) in enumerate(zip(shown, colours_of(summary, shown), strict=True)):
+        for row, (number, colour) in enumerate(
+            zip(shown, _colours_of(summary, shown), strict=True)
+        ):
             draw_bars(axes, [row], [values[number]], colour)
             if np.isnan(values[number].mean):
                 where = axes.get_yaxis_transform()
                 axes.text(0.02, row, "no mean", transform=where, va="center", color="0.4", size=8)
         name_rows(axes, [label(summary, number) for number in shown])
-        name_axes(axes, title(summary, shown), style.wrapped(capital(words), 48))
+        name_axes(axes, title(summary, shown), wrapped(capital(words), 48))
         if all(np.isnan(each.mean) for each in values.values()):
             axes.set_xticks([])
         footnote([axes], *notes)
@@ -233,9 +252,9 @@ def _scale(axes: Axes, texts: Mapping[Any, str]) -> dict[Any, float]:
             if log:
                 style.logarithmic(axes, "x", values[0], values[-1])
             if len(values) <= _MAX_TICKS:
-                axes.set_xticks(values, [style.number(value) for value in values])
+                axes.set_xticks(values, [wording.number(value) for value in values])
             return {value: value for value in values}
-    axes.set_xticks(range(len(values)), [style.wrapped(texts[v], 20) for v in values], **PLAIN)
+    axes.set_xticks(range(len(values)), [wrapped(texts[v], 20) for v in values], **PLAIN)
     axes.set_xlim(-0.5, len(values) - 0.5)
     return {value: place for place, value in enumerate(values)}
 

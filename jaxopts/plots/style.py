@@ -17,6 +17,7 @@ from matplotlib.text import Text
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from jaxopts.core.files import write_atomically
+from jaxopts.results.wording import number, wrapped
 
 BLUE, ORANGE = "#0072B2", "#D55E00"
 
@@ -157,20 +158,6 @@ def logarithmic(axes: Axes, name: str, low: float, high: float) -> None:
     axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,)))
     axis.set_major_formatter(NUMBERS)
     axis.set_minor_locator(NullLocator())
-
-
-def wrapped(label: str, width: int = 36) -> str:
-    """A label in at most three short lines."""
-    return textwrap.fill(label, width, max_lines=3, placeholder="…", break_on_hyphens=False)
-
-
-def number(value: Any) -> str:
-    """A value as a table shows it to a reader."""
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return ""
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        return str(value)
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
 def save(figure: Figure, *paths: Path, title: str = "") -> None:

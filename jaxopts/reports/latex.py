@@ -4,10 +4,10 @@ import math
 import textwrap
 import unicodedata
 
-from jaxopts.plots.selection import Selection
-from jaxopts.plots.wording import baseline_words, brief, capital, title, value_words, why_no_mean
+from jaxopts.results.selection import Selection
 from jaxopts.results.statistics import Estimate
 from jaxopts.results.summary import Summary
+from jaxopts.results.wording import baseline_words, brief, capital, title, value_words, why_no_mean
 
 _COMMANDS = {
     "\\": "textbackslash",

@@ -18,15 +18,15 @@ from jaxopts.core.files import write_atomically, write_csv
 from jaxopts.domains.domain import Domain
 from jaxopts.plots import heat, maps
 from jaxopts.plots import means as plots
-from jaxopts.plots.selection import Only, baselines, candidates, select
-from jaxopts.plots.state_tables import with_record
-from jaxopts.plots.style import number, save, styled
-from jaxopts.plots.wording import capital, label, parameter_words, why_no_mean
+from jaxopts.plots.style import save, styled
 from jaxopts.reports import latex
 from jaxopts.results.curves import own_axis
 from jaxopts.results.measures import TOTAL
+from jaxopts.results.selection import Only, baselines, candidates, select
+from jaxopts.results.state_tables import with_record
 from jaxopts.results.statistics import holm
 from jaxopts.results.summary import Row, Summary, paired_test
+from jaxopts.results.wording import capital, label, number, parameter_words, why_no_mean
 from jaxopts.sweeps.plan.experiment import Experiment
 from jaxopts.sweeps.plan.opening import open_world
 from jaxopts.sweeps.spec.names import DOMAINS

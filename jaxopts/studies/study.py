@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import xarray as xr
 
-from jaxopts.plots.style import number
 from jaxopts.results.statistics import Estimate
 from jaxopts.results.summary import Row
+from jaxopts.results.wording import number
 
 Specs = dict[str, dict[str, Any]]
 Datasets = Mapping[str, xr.Dataset]

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from jaxopts.plots.style import number
 from jaxopts.results.statistics import Estimate
 from jaxopts.results.summary import Row, interval
+from jaxopts.results.wording import number
 from jaxopts.studies.study import Table, plus_minus
 
 _ERRORS = 1.96

@@ -1,12 +1,13 @@
-"""The words and the colour by which a reader knows a configuration."""
+"""The words by which a reader knows a number, a parameter and a configuration."""
 
+import math
 import re
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from jaxopts.plots.style import colours, wrapped
 from jaxopts.results.summary import Summary
 
 SYMBOLS = {"agent.alpha": "α", "agent.epsilon": "ε", "discount": "γ"}
@@ -35,6 +36,20 @@ _UNFINISHED = {
     "rollout_length": "some rollout ran out of steps",
 }
 _SCHEDULE, _TERM = re.compile(r"\w+\(\w+=.*\)"), re.compile(r"^\w+|\w+=(?:\{.*?\}|[^,)]*)")
+
+
+def wrapped(label: str, width: int = 36) -> str:
+    """A label in at most three short lines."""
+    return textwrap.fill(label, width, max_lines=3, placeholder="…", break_on_hyphens=False)
+
+
+def number(value: object) -> str:
+    """A value as a table shows it to a reader."""
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return str(value)
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
 def capital(words: str) -> str:
@@ -111,19 +126,3 @@ def why_no_mean(summary: Summary, shown: Sequence[int]) -> str:
     if (missing & ~stranded).any():
         reasons.append(_UNFINISHED.get(summary.measure, "some run has no finite value"))
     return f"There is no mean where {', or where '.join(reasons)}." if reasons else ""
-
-
-def colours_of(summary: Summary, shown: Sequence[int]) -> list[str]:
-    """Each configuration's colour, which is its method's.
-
-    Methods are counted in the spec, so that a Dataset that was cut down keeps its colours.
-    """
-    agents, options, pairs = (
-        [each.get("label") for each in summary.spec.get(key, ())]
-        for key in ("agent", "options", "method")
-    )
-    own = [config.method or (config.agent, config.options) for config in summary.configs]
-    methods = pairs or [(agent, each) for agent in agents for each in options]
-    plain = (agents[0], "none") if agents else "none"
-    hues = colours([*methods, *own], plain)
-    return [hues[own[number]] for number in shown]

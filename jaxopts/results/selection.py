@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxopts.core.checks import unknown
-from jaxopts.plots.wording import SYMBOLS, value_words
 from jaxopts.results.summary import Summary
+from jaxopts.results.wording import SYMBOLS, value_words
 
 Only = str | int | Sequence[str | int] | None
 

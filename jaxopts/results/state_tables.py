@@ -8,10 +8,10 @@ import xarray as xr
 
 from jaxopts.domains.domain import Domain
 from jaxopts.engine.run import Run
-from jaxopts.plots.selection import Only, candidates, select
-from jaxopts.plots.wording import label
 from jaxopts.records.counts import learnt_values
+from jaxopts.results.selection import Only, candidates, select
 from jaxopts.results.summary import Summary
+from jaxopts.results.wording import label
 
 _MAX_PANELS = 12
 
