@@ -14,7 +14,7 @@ from jaxopts.core.options.building import no_options
 from jaxopts.core.options.policies import offered_slots
 from jaxopts.core.options.questions import fit_options
 from jaxopts.core.pytrees import require_concrete, unchecked_replace
-from jaxopts.discovery.path_options import paths_to
+from jaxopts.discovery.shared.path_options import paths_to
 from jaxopts.domains.domain import Domain, as_domain, graph_of, named_task, task_names
 from jaxopts.graph.distances import moves, reaching
 from jaxopts.graph.laplacian import algebraic_connectivity

@@ -1,45 +1,26 @@
 """Option discovery. Every method is `f(key, world, **parameters)` and gives an `OptionSet`."""
 
-from jaxopts.discovery.betweenness import betweenness
-from jaxopts.discovery.covering import covering
-from jaxopts.discovery.diffusion import diffusion
-from jaxopts.discovery.doors import doors
-from jaxopts.discovery.eigenoptions import eigenoptions
-from jaxopts.discovery.experience import learnt_betweenness, learnt_small_world
-from jaxopts.discovery.lifelong.hand_coded import hand_coded
-from jaxopts.discovery.lifelong.pac import pac, pruned
-from jaxopts.discovery.lifelong.policy_blocks import policy_blocks
-from jaxopts.discovery.louvain import louvain
-from jaxopts.discovery.moving import moving
-from jaxopts.discovery.planning_time import planning_time
-from jaxopts.discovery.repeat import repeat
-from jaxopts.discovery.reward_respecting import reward_respecting
-from jaxopts.discovery.search.searched import searched
-from jaxopts.discovery.small_world import neighbour, random, small_world
-from jaxopts.discovery.subgoals import subgoals
-from jaxopts.discovery.successor import successor
+from jaxopts.discovery.betweenness import betweenness as betweenness
+from jaxopts.discovery.covering import covering as covering
+from jaxopts.discovery.diffusion import diffusion as diffusion
+from jaxopts.discovery.doors import doors as doors
+from jaxopts.discovery.eigenoptions import eigenoptions as eigenoptions
+from jaxopts.discovery.learnt_betweenness import learnt_betweenness as learnt_betweenness
+from jaxopts.discovery.learnt_small_world import learnt_small_world as learnt_small_world
+from jaxopts.discovery.lifelong.hand_coded import hand_coded as hand_coded
+from jaxopts.discovery.lifelong.pac import pac as pac
+from jaxopts.discovery.lifelong.policy_blocks import policy_blocks as policy_blocks
+from jaxopts.discovery.lifelong.pruned import pruned as pruned
+from jaxopts.discovery.louvain import louvain as louvain
+from jaxopts.discovery.moving import moving as moving
+from jaxopts.discovery.neighbour import neighbour as neighbour
+from jaxopts.discovery.planning_time import planning_time as planning_time
+from jaxopts.discovery.random import random as random
+from jaxopts.discovery.repeat import repeat as repeat
+from jaxopts.discovery.reward_respecting import reward_respecting as reward_respecting
+from jaxopts.discovery.search.searched import searched as searched
+from jaxopts.discovery.small_world import small_world as small_world
+from jaxopts.discovery.subgoals import subgoals as subgoals
+from jaxopts.discovery.successor import successor as successor
 
-__all__ = [
-    "betweenness",
-    "covering",
-    "diffusion",
-    "doors",
-    "eigenoptions",
-    "hand_coded",
-    "learnt_betweenness",
-    "learnt_small_world",
-    "louvain",
-    "moving",
-    "neighbour",
-    "pac",
-    "planning_time",
-    "policy_blocks",
-    "pruned",
-    "random",
-    "repeat",
-    "reward_respecting",
-    "searched",
-    "small_world",
-    "subgoals",
-    "successor",
-]
+__all__ = sorted(name for name, value in vars().items() if callable(value))

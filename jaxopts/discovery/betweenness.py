@@ -7,8 +7,8 @@ from jaxopts.core.checks import check_switch
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.pytrees import require_concrete
-from jaxopts.discovery.path_options import check_rule, paths_to
-from jaxopts.discovery.traits import traits
+from jaxopts.discovery.shared.path_options import check_rule, paths_to
+from jaxopts.discovery.shared.traits import traits
 from jaxopts.domains.domain import Domain, graph_of
 from jaxopts.graph.betweenness import centrality, local_maxima
 from jaxopts.graph.distances import adjacency

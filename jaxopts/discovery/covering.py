@@ -7,8 +7,8 @@ from jaxopts.core.checks import check_count
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.pytrees import require_concrete
-from jaxopts.discovery.path_options import check_rule, check_table_size, round_trips
-from jaxopts.discovery.traits import traits
+from jaxopts.discovery.shared.path_options import check_rule, check_table_size, round_trips
+from jaxopts.discovery.shared.traits import traits
 from jaxopts.domains.domain import Domain, graph_of
 from jaxopts.graph.distances import adjacency
 from jaxopts.graph.laplacian import MAX_VECTORS, extremes, smoothest

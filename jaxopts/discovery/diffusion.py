@@ -9,8 +9,8 @@ from jaxopts.core.checks import check_count
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.pytrees import require_concrete
-from jaxopts.discovery.path_options import check_rule, check_states, paths_to
-from jaxopts.discovery.traits import traits
+from jaxopts.discovery.shared.path_options import check_rule, check_world_size, paths_to
+from jaxopts.discovery.shared.traits import traits
 from jaxopts.domains.domain import Domain, graph_of
 from jaxopts.graph.distances import adjacency, undirected
 
@@ -37,7 +37,7 @@ def diffusion(
     mdp = graph_of(world)
     check_count("t", t, 1, _MAX_SCALE)
     check_rule(rule)
-    check_states("diffusion", mdp, _MAX_STATES)
+    check_world_size("diffusion", mdp, _MAX_STATES)
     require_concrete("diffusion", mdp)
     edges = undirected(adjacency(mdp))
     scores, (tails, heads) = distances_from_mixed(edges, t), edges.nonzero()

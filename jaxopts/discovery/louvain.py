@@ -10,12 +10,13 @@ from jaxopts.core.options.building import from_levels, no_options
 from jaxopts.core.options.tables import MAX_DEPTH
 from jaxopts.core.pytrees import require_concrete
 from jaxopts.core.streams import key_words
-from jaxopts.discovery.crossings import crossings, step_chain
-from jaxopts.discovery.path_options import check_states, check_table_size, option_rows
-from jaxopts.discovery.traits import traits
+from jaxopts.discovery.shared.crossings import crossings
+from jaxopts.discovery.shared.path_options import check_table_size, check_world_size, option_rows
+from jaxopts.discovery.shared.traits import traits
 from jaxopts.domains.domain import Domain, graph_of
 from jaxopts.graph.clusters import louvain_levels
 from jaxopts.graph.distances import adjacency
+from jaxopts.planning.host import step_chain
 
 _MAX_STATES = 2**14
 _DISCOUNT, _RESOLUTION = 0.99, 0.05
@@ -39,7 +40,7 @@ def louvain(
     mdp = graph_of(world)
     check_positive("resolution", resolution)
     check_switch("nested", nested)
-    check_states("louvain", mdp, _MAX_STATES)
+    check_world_size("louvain", mdp, _MAX_STATES)
     require_concrete("louvain", mdp, key, resolution)
     policies, running = _skills(key, mdp, float(resolution), nested)
     if not policies:

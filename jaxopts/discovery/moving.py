@@ -8,10 +8,10 @@ from jaxopts.core.checks import check_switch
 from jaxopts.core.mdp import MDP, split_goal
 from jaxopts.core.options import OptionSet
 from jaxopts.core.pytrees import require_concrete
-from jaxopts.discovery.crossings import step_chain
-from jaxopts.discovery.path_options import option_rows
-from jaxopts.discovery.traits import traits
+from jaxopts.discovery.shared.path_options import option_rows
+from jaxopts.discovery.shared.traits import traits
 from jaxopts.domains.domain import Domain, dynamics_of, graph_of
+from jaxopts.planning.host import step_chain, value_iteration
 
 _TIE = 1e-6
 
@@ -75,13 +75,17 @@ def offered(world: Domain | MDP, prune: bool) -> np.ndarray | bool:
 def _secured_reward(mdp: MDP, actions: np.ndarray) -> np.ndarray:
     """[S] the most that some `actions` [S, A] are sure to pay on every step, but at most 0."""
     successors, rewards, ends = map(np.asarray, (mdp.successors, mdp.rewards, mdp.terminates))
-    possible, secured = np.asarray(mdp.probabilities) > 0, np.zeros(mdp.num_states)
-    while True:
+    possible = np.asarray(mdp.probabilities) > 0
+
+    def worst(secured: np.ndarray) -> np.ndarray:
         ahead = np.minimum(rewards, np.where(ends, 0, secured[successors]))
-        worst = np.where(actions, ahead.min(axis=2, where=possible, initial=0), -np.inf)
-        before, secured = secured, np.where(actions.any(axis=1), worst.max(axis=1), 0)
-        if not (secured < before).any():
-            return secured
+        return np.where(actions, ahead.min(axis=2, where=possible, initial=0), -np.inf)
+
+    def best(q: np.ndarray) -> np.ndarray:
+        return np.where(actions.any(axis=1), q.max(axis=1), 0)
+
+    sweeps = value_iteration(worst, np.zeros(mdp.num_states), best)
+    return next(each.values for each in sweeps if not (each.values < each.before).any())
 
 
 def _by_kind(outcomes: list[np.ndarray], chances: np.ndarray) -> tuple[list[tuple], np.ndarray]:

@@ -9,13 +9,12 @@ from jaxopts.core.options import OptionSet
 from jaxopts.core.options.menus import listed_menu
 from jaxopts.core.options.option_set import from_tables
 from jaxopts.core.pytrees import require_concrete
-from jaxopts.discovery.crossings import first_best
-from jaxopts.discovery.path_options import check_states
-from jaxopts.discovery.task_model import TaskModel, sweeps_allowed
-from jaxopts.discovery.traits import traits
+from jaxopts.discovery.shared.path_options import check_world_size
+from jaxopts.discovery.shared.traits import traits
 from jaxopts.domains.domain import Domain, as_domain, goal_states
 from jaxopts.graph.distances import reaching
 from jaxopts.graph.paths import policy_dtype
+from jaxopts.planning.host import TaskModel, first_best, limited, value_iteration
 
 _MAX_STATES = 2048
 
@@ -45,7 +44,7 @@ def planning_time(
     if sweeps is not None:
         check_count("sweeps", sweeps)
     check_positive("epsilon", epsilon)
-    check_states("planning_time", world.dynamics, _MAX_STATES)
+    check_world_size("planning_time", world.dynamics, _MAX_STATES)
     require_concrete("planning_time", world, epsilon)
     model, states = TaskModel.of(world.task()), np.arange(world.num_states)
     q = model.optimal_q(float(epsilon))
@@ -65,13 +64,18 @@ def _sweeps_needed(
     model: TaskModel, optimal: np.ndarray, starts: np.ndarray, epsilon: float
 ) -> np.ndarray:
     """[S, n + 1] the sweeps until a value stays right, with one of n `starts` solved, or none."""
-    values = np.zeros((len(optimal), len(starts) + 1))
-    needed = np.zeros(values.shape, int)
-    for sweep in sweeps_allowed():
-        if not (wrong := abs(values - optimal) > epsilon).any():
-            break
-        needed[wrong], values = sweep, model.best(model.q(model.discount * values))
+
+    def best(q: np.ndarray) -> np.ndarray:
+        values = model.best(q)
         values[starts, np.arange(len(starts))] = optimal[starts, 0]
+        return values
+
+    needed = np.zeros((len(optimal), len(starts) + 1), int)
+    sweeps = value_iteration(model.backup, np.zeros(needed.shape), best)
+    for number, sweep in enumerate(limited(sweeps), 1):
+        if not (wrong := abs(sweep.before - optimal) > epsilon).any():
+            break
+        needed[wrong] = number
     return needed
 
 

@@ -8,8 +8,8 @@ from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.pytrees import require_concrete
 from jaxopts.discovery.moving import leads_somewhere, offered
-from jaxopts.discovery.path_options import option_rows
-from jaxopts.discovery.traits import traits
+from jaxopts.discovery.shared.path_options import option_rows
+from jaxopts.discovery.shared.traits import traits
 from jaxopts.domains.domain import Domain, graph_of
 
 

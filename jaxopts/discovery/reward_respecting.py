@@ -8,13 +8,12 @@ from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.pytrees import require_concrete
 from jaxopts.discovery.betweenness import bottlenecks
-from jaxopts.discovery.crossings import TIE, first_best
 from jaxopts.discovery.doors import floor_plan
-from jaxopts.discovery.path_options import check_table_size, option_rows
-from jaxopts.discovery.task_model import TaskModel
-from jaxopts.discovery.traits import traits
+from jaxopts.discovery.shared.path_options import check_table_size, option_rows
+from jaxopts.discovery.shared.traits import traits
 from jaxopts.domains.domain import Domain, as_domain, dynamics_of, graph_of
 from jaxopts.graph.paths import policy_dtype
+from jaxopts.planning.host import TIE, TaskModel, first_best, has_stopped_rising, value_iteration
 
 _FAINTEST = 1e-100
 
@@ -72,9 +71,8 @@ def _bonus(world: Domain | MDP, model: TaskModel, at_door: np.ndarray) -> float:
 
 def _solved(model: TaskModel, stopping: np.ndarray) -> np.ndarray:
     """The actions' values [S, A, 1], for the stopping values z [S, 1]."""
-    arriving = stopping
-    while True:
-        q = model.q(arriving)
-        before, arriving = arriving, np.maximum(stopping, model.discount * model.best(q))
-        if (arriving - before <= TIE / 1000 * arriving).all():
-            return q
+
+    def arriving(q: np.ndarray) -> np.ndarray:
+        return np.maximum(stopping, model.discount * model.best(q))
+
+    return next(filter(has_stopped_rising, value_iteration(model.q, stopping, arriving))).q

@@ -10,8 +10,8 @@ from jaxopts.core.checks import check_number
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.pytrees import require_concrete
-from jaxopts.discovery.path_options import check_rule, paths_to
-from jaxopts.discovery.traits import traits
+from jaxopts.discovery.shared.path_options import check_rule, paths_to
+from jaxopts.discovery.shared.traits import traits
 from jaxopts.domains.domain import Domain, as_domain, graph_of
 
 _PLACE = r"\(?(-?\d+)(?:\s*,\s*(-?\d+))?\)?"

@@ -8,13 +8,13 @@ from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.pytrees import require_concrete
 from jaxopts.core.streams import key_words
-from jaxopts.discovery.climbing import climbing
-from jaxopts.discovery.crossings import step_chain
-from jaxopts.discovery.path_options import check_states
-from jaxopts.discovery.traits import traits
+from jaxopts.discovery.shared.climbing import climbing
+from jaxopts.discovery.shared.path_options import check_world_size
+from jaxopts.discovery.shared.traits import traits
 from jaxopts.domains.domain import Domain, graph_of
 from jaxopts.graph.clusters import central_points
 from jaxopts.graph.walks import visits
+from jaxopts.planning.host import step_chain
 
 _MAX_STATES = 4096
 _CLIMBING_DISCOUNT = 0.9999
@@ -40,7 +40,7 @@ def successor(
     mdp = graph_of(world)
     check_count("count", count, 1, _MAX_STATES)
     check_scalar("discount", discount, 0, _CLIMBING_DISCOUNT)
-    check_states("successor", mdp, _MAX_STATES)
+    check_world_size("successor", mdp, _MAX_STATES)
     require_concrete("successor", mdp, key, discount)
     rng, states = np.random.default_rng(np.asarray(key_words(key))), mdp.num_states
     chain, actions = step_chain(mdp), mdp.num_actions

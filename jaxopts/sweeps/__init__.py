@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from jaxopts._lazy import lazy_names
 
 if TYPE_CHECKING:
-    from jaxopts.discovery.traits import traits
+    from jaxopts.discovery.shared.traits import traits
     from jaxopts.sweeps.running.runner import run
     from jaxopts.sweeps.store.dataset import load
     from jaxopts.sweeps.user_code.conformance import check_agent, check_discovery
@@ -20,7 +20,11 @@ class SweepError(RuntimeError):
 # Imported on first use, so that a worker loads no xarray.
 __getattr__ = lazy_names(
     __name__,
-    {"load": "sweeps.store.dataset", "run": "sweeps.running.runner", "traits": "discovery.traits"}
+    {
+        "load": "sweeps.store.dataset",
+        "run": "sweeps.running.runner",
+        "traits": "discovery.shared.traits",
+    }
     | dict.fromkeys(("check_agent", "check_discovery"), "sweeps.user_code.conformance"),
 )
 

@@ -16,12 +16,12 @@ import jaxopts as jo
 from jaxopts import discovery
 from jaxopts.cli import app
 from jaxopts.discovery.diffusion import distances_from_mixed
-from jaxopts.discovery.task_model import TaskModel
 from jaxopts.domains.built_in.four_rooms import room_numbers
 from jaxopts.graph.clusters import louvain_levels
 from jaxopts.graph.distances import adjacency
 from jaxopts.graph.laplacian import smoothest
 from jaxopts.planning.endings import walks
+from jaxopts.planning.host import TaskModel
 from jaxopts.studies.skills import maps as skills_maps
 from jaxopts.sweeps.spec.calls import read_call
 from jaxopts.sweeps.spec.names import METHODS

@@ -11,7 +11,7 @@ from support import KEY, keys, random_mdp, random_options
 
 import jaxopts as jo
 from jaxopts.core.streams import key_words
-from jaxopts.discovery.traits import traits_of
+from jaxopts.discovery.shared.traits import traits_of
 from jaxopts.engine.agent import checked_inputs
 from jaxopts.engine.step import prepared
 from jaxopts.sweeps.spec.names import AGENTS, METHODS

@@ -9,7 +9,7 @@ from jaxopts.core.options import OptionSet
 from jaxopts.core.options.menus import build_menu
 from jaxopts.core.options.option_set import from_tables
 from jaxopts.core.pytrees import require_concrete
-from jaxopts.discovery.traits import traits
+from jaxopts.discovery.shared.traits import traits
 from jaxopts.domains.built_in.four_rooms import four_rooms_floor, room_numbers
 from jaxopts.domains.domain import Domain, as_domain
 from jaxopts.planning.solve import solve

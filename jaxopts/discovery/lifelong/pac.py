@@ -15,7 +15,7 @@ from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.discovery.lifelong.family import SAMPLES, STEPS, TASKS, Family, Tasks, family_of
 from jaxopts.discovery.lifelong.partial_policies import PartialPolicy, from_partial_policies
-from jaxopts.discovery.traits import traits
+from jaxopts.discovery.shared.traits import traits
 from jaxopts.domains.domain import Domain
 from jaxopts.planning.cost import option_cost, primitive_cost
 
@@ -54,21 +54,6 @@ def pac(
     check_count("max_successors", max_successors, 0, 8)
     solved = family_of("pac", key, world, family, tasks, steps, c)
     return _Search(solved, float(epsilon), max_successors).run()
-
-
-@traits(one_set_per="seed", learnt=True, cost=["tasks", "steps"])
-def pruned(
-    key: jax.Array,
-    world: Domain | MDP,
-    family: Tasks | None = None,
-    *,
-    epsilon: float = 0.005,
-    tasks: int = TASKS,
-    steps: int = STEPS,
-    c: int = SAMPLES,
-) -> OptionSet:
-    """`pac` without growth: only the primitive actions that some task needs."""
-    return pac(key, world, family, epsilon=epsilon, max_successors=0, tasks=tasks, steps=steps, c=c)
 
 
 class _Option(NamedTuple):

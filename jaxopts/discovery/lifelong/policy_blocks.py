@@ -14,7 +14,7 @@ from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.discovery.lifelong.family import SAMPLES, STEPS, TASKS, Family, Tasks, family_of
 from jaxopts.discovery.lifelong.partial_policies import PartialPolicy, from_partial_policies
-from jaxopts.discovery.traits import traits
+from jaxopts.discovery.shared.traits import traits
 from jaxopts.domains.domain import Domain
 
 _MAX_POLICIES = 128

@@ -1,6 +1,5 @@
 """The sets among which `searched` chooses: what goes into one, and which others are like it."""
 
-import contextlib
 from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
@@ -16,8 +15,8 @@ from jaxopts.discovery.doors import doors
 from jaxopts.discovery.eigenoptions import eigenoptions
 from jaxopts.discovery.louvain import louvain, louvain_by_level
 from jaxopts.discovery.moving import leads_somewhere, offered
-from jaxopts.discovery.path_options import option_rows
 from jaxopts.discovery.repeat import repeat
+from jaxopts.discovery.shared.path_options import option_rows
 from jaxopts.discovery.successor import successor
 from jaxopts.domains.domain import Domain
 
@@ -76,10 +75,7 @@ class Pool:
         self._replacing = replace
         self._mdp, self._going = world.dynamics, leads_somewhere(world.dynamics)
         self._useful = offered(world, prune=True)
-        sets = louvain_by_level(key, world)
-        for method in _METHODS:
-            with contextlib.suppress(ValueError):  # the world is too small for it, or in pieces
-                sets.append(method(key, world))
+        sets = louvain_by_level(key, world) + [method(key, world) for method in _METHODS]
         self._tables = [
             [np.asarray(table) for table in (each.initiation, each.policy, each.termination)]
             for each in sets

@@ -12,11 +12,11 @@ from jaxopts.core.mdp import MDP, check_one_task
 from jaxopts.core.options import OptionSet
 from jaxopts.core.options.batches import in_a_usual_shape
 from jaxopts.core.pytrees import require_concrete
-from jaxopts.discovery.path_options import check_states
 from jaxopts.discovery.repeat import repeat
 from jaxopts.discovery.search.racing import HEAT, Track, race, shuffled
 from jaxopts.discovery.search.recipes import MAX_OPTIONS, Pool, Recipe
-from jaxopts.discovery.traits import traits
+from jaxopts.discovery.shared.path_options import check_world_size
+from jaxopts.discovery.shared.traits import traits
 from jaxopts.domains.domain import Domain, as_domain
 from jaxopts.engine.agent import checked_inputs
 from jaxopts.engine.run import MAX_STEPS
@@ -67,7 +67,7 @@ def searched(
     check_count("steps", steps, 1, MAX_STEPS)
     check_count("runs", runs, _ROUNDS * len(_FIRST) * HEAT, _MAX_RUNS)
     check_one_task(world.dynamics, "world")
-    check_states("searched", world.dynamics, _MAX_STATES)
+    check_world_size("searched", world.dynamics, _MAX_STATES)
     require_concrete("searched", world, key, agent)
     checked_inputs(world.dynamics, agent, repeat(key, world, prune=False))
     pool, best = Pool(key, world, replace), _FIRST

@@ -16,7 +16,7 @@ from jaxopts.core.options.batches import in_a_usual_shape
 from jaxopts.core.options.questions import count_options
 from jaxopts.discovery.lifelong.family import explore
 from jaxopts.discovery.search.racing import HEAT, Track, race
-from jaxopts.discovery.traits import traits_of
+from jaxopts.discovery.shared.traits import traits_of
 from jaxopts.studies.jobs import Job
 from jaxopts.studies.leaderboard.rules import (
     CONTROL,

@@ -12,8 +12,8 @@ from jaxopts.core.options import OptionSet
 from jaxopts.discovery.doors import floor_plan
 from jaxopts.discovery.reward_respecting import reward_respecting
 from jaxopts.discovery.subgoals import subgoals
-from jaxopts.discovery.task_model import TaskModel
 from jaxopts.planning.asynchronous import solve_asynchronously
+from jaxopts.planning.host import TaskModel
 from jaxopts.plots.comparison import Series, compare
 from jaxopts.results.statistics import estimate
 from jaxopts.studies.skills.maps import FOUR_ROOMS, TWO_ROOMS, drawn

@@ -15,7 +15,7 @@ import msgspec
 import numpy as np
 
 from jaxopts.core.files import check_version
-from jaxopts.discovery.traits import Unit, traits_of
+from jaxopts.discovery.shared.traits import Unit, traits_of
 from jaxopts.sweeps.spec.calls import Call
 from jaxopts.sweeps.spec.reading import Spec, Transfer, Union, listed, parse
 

@@ -16,7 +16,7 @@ from jaxopts.core.options.batches import shapes_for
 from jaxopts.core.options.building import blank_options
 from jaxopts.core.options.questions import form_of
 from jaxopts.core.pytrees import bytes_of, shapes_of
-from jaxopts.discovery.traits import traits_of
+from jaxopts.discovery.shared.traits import traits_of
 from jaxopts.domains.domain import Domain, shares_tables
 from jaxopts.engine.agent import Learner, checked_inputs
 from jaxopts.engine.experience import setting_of

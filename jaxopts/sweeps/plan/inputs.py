@@ -15,7 +15,7 @@ from jaxopts.compiler.primitive import default_backend
 from jaxopts.core.checks import check_number, naming
 from jaxopts.core.options import OptionSet
 from jaxopts.core.pytrees import unchecked_replace
-from jaxopts.discovery.traits import UNDECLARED, traits_of
+from jaxopts.discovery.shared.traits import UNDECLARED, traits_of
 from jaxopts.domains.domain import Domain, task_names
 from jaxopts.engine.transfer import Goals
 from jaxopts.sweeps.plan.experiment import MAX_RUNS, Config, Drawing, Experiment, World, check_size

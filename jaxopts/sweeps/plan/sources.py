@@ -18,7 +18,7 @@ from jaxopts.core.options.batches import per_run_axes, shares_policies, trimmed
 from jaxopts.core.options.building import blank_options
 from jaxopts.core.options.questions import fit_options
 from jaxopts.core.pytrees import HostOnly, batch_shapes, unchecked_replace, unstack
-from jaxopts.discovery.traits import Traits, traits_of
+from jaxopts.discovery.shared.traits import Traits, traits_of
 from jaxopts.domains.domain import Domain, task_names
 from jaxopts.engine.transfer import Goals
 from jaxopts.sweeps.spec.calls import Call

@@ -19,7 +19,7 @@ from jaxopts.core.checks import plain_name, unknown
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.options.building import no_options
-from jaxopts.discovery.traits import traits
+from jaxopts.discovery.shared.traits import traits
 from jaxopts.domains.domain import Domain, as_domain, dynamics_of
 from jaxopts.domains.gym import gym_domain
 from jaxopts.records.counts import FinalQ

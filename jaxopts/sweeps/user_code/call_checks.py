@@ -10,7 +10,7 @@ from jaxopts.core.checks import naming
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.pytrees import shapes_of
-from jaxopts.discovery.traits import traits_of
+from jaxopts.discovery.shared.traits import traits_of
 from jaxopts.domains.domain import Domain
 from jaxopts.engine.learn import learn
 from jaxopts.sweeps.spec.calls import Call

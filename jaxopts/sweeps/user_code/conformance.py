@@ -12,7 +12,7 @@ from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.options.building import no_options
 from jaxopts.core.options.questions import fit_options
-from jaxopts.discovery.traits import traits_of
+from jaxopts.discovery.shared.traits import traits_of
 from jaxopts.domains.built_in.four_rooms import four_rooms
 from jaxopts.domains.domain import Domain, dynamics_of
 from jaxopts.engine.agent import Learner, learner_of, own_options, table_of, with_room

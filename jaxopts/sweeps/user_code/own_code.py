@@ -12,7 +12,7 @@ from jax._src.tree_util import _registry  # JAX has no public way to ask how a c
 
 from jaxopts.core.options import OptionSet
 from jaxopts.core.options.questions import defining_arrays
-from jaxopts.discovery.traits import traits_of
+from jaxopts.discovery.shared.traits import traits_of
 from jaxopts.sweeps.spec.calls import Call
 from jaxopts.sweeps.user_code.fingerprint import Fingerprint, checksum, file_checksum
 

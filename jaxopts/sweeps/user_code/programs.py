@@ -16,7 +16,7 @@ from jax.extend import core
 
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
-from jaxopts.discovery.traits import traits_of
+from jaxopts.discovery.shared.traits import traits_of
 from jaxopts.domains.domain import Domain
 from jaxopts.engine.agent import Learner, with_room
 from jaxopts.engine.experience import Experience, Setting, setting_of

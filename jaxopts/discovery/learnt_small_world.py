@@ -1,4 +1,4 @@
-"""Options learnt on a budget of steps (Chaganty, Gaur and Ravindran 2012, §4 and §5.3)."""
+"""Small-world options learnt on a budget (Chaganty, Gaur and Ravindran 2012, §4)."""
 
 import dataclasses
 import functools
@@ -12,43 +12,39 @@ from jax.typing import ArrayLike
 
 from jaxopts.agents.macro_q import MacroQ
 from jaxopts.agents.small_world_q import learn_steps_left
-from jaxopts.core.checks import check_count, check_scalar, unknown
+from jaxopts.core.checks import check_count, unknown
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
-from jaxopts.core.options.building import no_options, with_policies
+from jaxopts.core.options.building import no_options
 from jaxopts.core.options.menus import build_menu
 from jaxopts.core.options.option_set import from_tables
-from jaxopts.core.options.questions import shared_policies
-from jaxopts.core.pytrees import on_host, unchecked_replace
+from jaxopts.core.pytrees import on_host
 from jaxopts.core.streams import key_words
-from jaxopts.core.types import Scalar
-from jaxopts.discovery.betweenness import bottlenecks
-from jaxopts.discovery.path_options import check_table_size, paths_to
-from jaxopts.discovery.small_world import check_exponent, target_drawer
-from jaxopts.discovery.traits import traits
+from jaxopts.core.types import PyTree, Scalar
+from jaxopts.discovery.shared.path_options import check_table_size
+from jaxopts.discovery.shared.q_learning import (
+    checked_learner,
+    default_steps,
+    greedy_policies,
+    steps_per_task,
+)
+from jaxopts.discovery.shared.random_paths import check_exponent, target_drawer
+from jaxopts.discovery.shared.traits import traits
 from jaxopts.domains.domain import Domain, as_domain, goal_states, graph_of
-from jaxopts.domains.grids import GOAL_REWARD, STEP_REWARD
-from jaxopts.engine.agent import table_of
+from jaxopts.engine.agent import Agent, table_of
 from jaxopts.engine.experience import Experience, Setting
 from jaxopts.engine.learn import train
 from jaxopts.engine.rates import rate_at
-from jaxopts.engine.run import MAX_STEPS
-from jaxopts.graph.distances import adjacency, moves
+from jaxopts.graph.distances import moves
 from jaxopts.graph.kleinberg import draw_by_steps
 from jaxopts.graph.paths import policy_dtype
-from jaxopts.graph.walks import diameter
 
 _DISTANCES = ("graph", "experience")
 _MAX_TASKS, _MAX_VISITS, _FEW_VISITS = 1000, 1024, 32
-_UPDATES, _FEWEST_STEPS, _MOST_STEPS = 10, 50_000, 10**9
 
 
 def _small_world_cost(world: Domain, arguments: Mapping[str, Any]) -> int:
-    return arguments["tasks"] * int(_default_steps(graph_of(world)))
-
-
-def _betweenness_cost(world: Domain, arguments: Mapping[str, Any]) -> int:
-    return len(_subgoals(world)) * int(_default_steps(graph_of(world)))
+    return arguments["tasks"] * int(default_steps(graph_of(world)))
 
 
 @traits(traced=True, one_set_per="seed", learnt=True, default_cost=_small_world_cost)
@@ -81,11 +77,11 @@ def learnt_small_world(
         alpha: Q-learning's rate.
         epsilon: its chance of a random action.
     """
-    world, agent = as_domain(world), _agent(key, budget, alpha, epsilon)
+    world, agent = as_domain(world), checked_learner(key, budget, alpha, epsilon)
     check_exponent(r)
     check_count("count", count, 0)
     check_count("tasks", tasks, 1, _MAX_TASKS)
-    steps = _steps_each(world, budget, tasks)
+    steps = steps_per_task(world, budget, tasks)
     if distances not in _DISTANCES:
         raise unknown("distances", str(distances), _DISTANCES)
     if distances == "experience" and not world.episodic:
@@ -100,7 +96,7 @@ def learnt_small_world(
     learner = _Timed(agent) if distances == "experience" else agent
     memory, values = _solve_tasks(keys[0], keys[1], world, learner, steps)
     sources = jax.vmap(lambda key: jax.random.permutation(key, world.num_states)[:visits])(keys[2])
-    policy = _greedy(keys[4], table_of(memory)).astype(policy_dtype(world.dynamics))
+    policy = greedy_policies(keys[4], table_of(memory)).astype(policy_dtype(world.dynamics))
     slopes = _slopes(graph_of(world), policy, values, by_slips=budget is not None)
     if distances == "experience":
         targets = _targets_by_steps(keys[3], sources, memory.steps, r)
@@ -111,53 +107,6 @@ def learnt_small_world(
     policy = jnp.tile(policy, (each, 1))[:count]
     menu, rows = build_menu(initiation[:count], most=tasks), np.arange(len(policy))
     return from_tables(menu, rows, policy, stops[:count], actions=world.num_actions)
-
-
-@traits(traced=True, one_set_per="seed", learnt=True, default_cost=_betweenness_cost)
-def learnt_betweenness(
-    key: jax.Array,
-    world: Domain | MDP,
-    budget: int | None = None,
-    *,
-    alpha: Scalar = 0.1,
-    epsilon: Scalar = 0.01,
-) -> OptionSet:
-    """`betweenness`, with policies from Q-learning. The subgoals still come from the graph.
-
-    Each subgoal is a task of its own, which starts wherever its option can. A step pays −1 and
-    arriving 51. The other arguments are as in `learnt_small_world`, but `world` can't be traced.
-    """
-    mdp, agent = as_domain(world).dynamics, _agent(key, budget, alpha, epsilon)
-    subgoals = _subgoals(world)
-    paths = paths_to(graph_of(world), subgoals, "nearer")
-    if not len(subgoals):
-        return paths
-    keys = jax.random.split(key, (2, len(subgoals)))
-    steps = _steps_each(world, budget, len(subgoals))
-    q = _train_to_subgoals(keys[0], mdp, subgoals, shared_policies(paths)[2], agent, steps)
-    return with_policies(paths, _greedy(keys[1], q).astype(policy_dtype(mdp)))
-
-
-def _subgoals(world: Domain | MDP) -> np.ndarray:
-    """Those of `betweenness` that can be reached."""
-    subgoals = bottlenecks("learnt_betweenness", graph_of(world))
-    return subgoals[adjacency(graph_of(world)).sum(axis=0)[subgoals] > 0]
-
-
-def _steps_each(world: Domain | MDP, budget: int | None, tasks: int) -> ArrayLike:
-    """Each task's share of the budget."""
-    if budget is None:
-        return on_host(_default_steps, jax.ShapeDtypeStruct((), np.int32), graph_of(world))
-    check_count("budget", budget, tasks)
-    return np.int32(budget // tasks)
-
-
-def _default_steps(graph: MDP) -> np.int32:
-    """At α = 0.1, a value spreads by one hop in about ten updates of each pair."""
-    steps = _UPDATES * int(np.count_nonzero(graph.available)) * diameter(adjacency(graph))[0]
-    if steps > _MOST_STEPS:
-        raise ValueError(f"each task of this world needs about {steps:.1e} steps; give a budget")
-    return np.int32(max(steps, _FEWEST_STEPS))
 
 
 class _Clocked(NamedTuple):
@@ -183,18 +132,9 @@ class _Timed:
         return _Clocked(self.agent.update(memory.q, e), steps)
 
 
-def _agent(key: jax.Array, budget: int | None, alpha: Scalar, epsilon: Scalar) -> MacroQ:
-    key_words(key)
-    if budget is not None:
-        check_count("budget", budget, 1, MAX_STEPS)
-    check_scalar("alpha", alpha, 0, 1)
-    check_scalar("epsilon", epsilon, 0, 1)
-    return MacroQ(alpha=alpha, epsilon=epsilon)
-
-
 def _solve_tasks(
-    goal_keys: jax.Array, keys: jax.Array, world: Domain, agent: Any, steps: ArrayLike
-) -> tuple[Any, jax.Array]:
+    goal_keys: jax.Array, keys: jax.Array, world: Domain, agent: Agent, steps: ArrayLike
+) -> tuple[PyTree, jax.Array]:
     """Each task's memory, and its values [T, S], among which its goal counts as the highest."""
 
     def goals_of(key: jax.Array) -> jax.Array:
@@ -207,37 +147,13 @@ def _solve_tasks(
 
 
 @jax.jit
-def _train(keys: jax.Array, world: Domain, goals: jax.Array, agent: Any, steps: jax.Array) -> Any:
-    def one(key: jax.Array, goal: jax.Array) -> Any:
+def _train(
+    keys: jax.Array, world: Domain, goals: jax.Array, agent: Agent, steps: jax.Array
+) -> PyTree:
+    def one(key: jax.Array, goal: jax.Array) -> PyTree:
         return train(key, world.task(goal), agent, steps)
 
     return jax.vmap(one)(keys, goals)
-
-
-@jax.jit
-def _train_to_subgoals(
-    keys: jax.Array, mdp: MDP, subgoals: jax.Array, stops: jax.Array, agent: Any, steps: jax.Array
-) -> jax.Array:
-    """Q for each subgoal. To end anywhere else costs as much as to wander for ever."""
-    lost = STEP_REWARD / jnp.maximum(1 - mdp.discount, 1e-6)
-
-    def one(key: jax.Array, subgoal: jax.Array, stops: jax.Array) -> jax.Array:
-        ends = stops[mdp.successors] | mdp.terminates
-        costs = jnp.where(ends, lost, STEP_REWARD)
-        rewards = jnp.where(mdp.successors == subgoal, GOAL_REWARD, costs)
-        start = (~stops / (~stops).sum()).astype(rewards.dtype)
-        task = unchecked_replace(mdp, rewards=rewards, terminates=ends, start=start)
-        return train(key, task, agent, steps)
-
-    return jax.vmap(one)(keys, subgoals, stops)
-
-
-@jax.jit
-@jax.vmap
-def _greedy(key: jax.Array, q: jax.Array) -> jax.Array:
-    """[S] a best action, with ties broken at random."""
-    lots = jax.random.uniform(key, q.shape, jnp.float32)
-    return jnp.argmax(jnp.where(q == q.max(axis=1, keepdims=True), lots, -1), axis=1)
 
 
 class _Slope(NamedTuple):
@@ -336,7 +252,9 @@ def _uphill(
     An option stops at its target's value, and where it can no longer get there.
     """
 
-    def in_task(slope: _Slope, sources: jax.Array, targets: jax.Array) -> Any:
+    def in_task(
+        slope: _Slope, sources: jax.Array, targets: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
         values, uphill = slope.values, slope.climbs(sources, targets)
         kept = jnp.argsort(~uphill, stable=True)[:each, None]
         starts = (sources[kept] == jnp.arange(len(values))[None]) & uphill[kept]

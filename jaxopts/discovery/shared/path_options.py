@@ -32,7 +32,7 @@ def check_table_size(paths: int, mdp: MDP) -> None:
         )
 
 
-def check_states(name: str, mdp: MDP, most: int) -> None:
+def check_world_size(name: str, mdp: MDP, most: int) -> None:
     """Refuses a world that is too large for the method `name`."""
     if mdp.num_states > most:
         raise ValueError(f"{mdp.num_states:,} states are past the limit of {most:,} for {name}")

@@ -7,10 +7,10 @@ from scipy import sparse
 
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
-from jaxopts.discovery.crossings import step_chain
-from jaxopts.discovery.path_options import option_rows
+from jaxopts.discovery.shared.path_options import option_rows
 from jaxopts.graph.distances import moves
 from jaxopts.graph.paths import policy_dtype
+from jaxopts.planning.host import step_chain, value_iteration
 
 
 def climbing(
@@ -37,9 +37,10 @@ def _climb(
     gains -= chain.sum(axis=1).reshape(available.shape) * height[:, None]
     rewards, tie = np.where(available, gains, -np.inf), tie * abs(gains[available]).max(initial=0)
     enough = max(tie * (1 - discount) / 100, 1e-15 * abs(height).max())
-    values, change = np.zeros(len(height)), np.inf
-    while change > enough:
-        q = rewards + discount * (chain @ values).reshape(available.shape)
-        after = q.max(axis=1).clip(0)
-        values, change = after, (after - values).max()
+
+    def backup(values: np.ndarray) -> np.ndarray:
+        return rewards + discount * (chain @ values).reshape(available.shape)
+
+    sweeps = value_iteration(backup, np.zeros(len(height)), lambda q: q.max(axis=1).clip(0))
+    _, q, values = next(each for each in sweeps if (each.values - each.before).max() <= enough)
     return np.argmax(q >= q.max(axis=1, keepdims=True) - tie, axis=1), values <= tie

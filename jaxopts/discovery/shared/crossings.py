@@ -5,13 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from jaxopts.core.mdp import MDP
-from jaxopts.graph.distances import moves
-from jaxopts.planning.endings import Walks, action_chain
+from jaxopts.planning.endings import Walks
+from jaxopts.planning.host import first_best, has_stopped_rising, value_iteration
 
-TIE = 1e-9
-
-_MAX_ENTRIES = 2**27
+_MAX_ACTION_VALUES = 2**27
 
 
 class Crossings(NamedTuple):
@@ -52,13 +49,6 @@ class Crossings(NamedTuple):
         return walks.ends()[np.argsort(starts)]
 
 
-def step_chain(mdp: MDP, outcomes: np.ndarray | None = None) -> sparse.csr_array:
-    """[S·A, S] where each action leads by some `outcomes` [S, A, K]: by default, a path's."""
-    outcomes = moves(mdp) if outcomes is None else outcomes
-    states, actions = np.indices(outcomes.shape[:2]).reshape(2, -1)
-    return action_chain(mdp, states, actions, outcomes[states, actions])
-
-
 def crossings(choices: sparse.csr_array, regions: np.ndarray) -> Crossings:
     """Value iteration in all regions at once, over choices with the discounted ends [S·C, S]."""
     states, entries = len(regions), choices.tocoo()
@@ -67,25 +57,19 @@ def crossings(choices: sparse.csr_array, regions: np.ndarray) -> Crossings:
     pairs, which = np.unique(sides[leaves], axis=0, return_inverse=True)
     columns = np.arange(len(pairs)) - np.searchsorted(pairs[:, 0], pairs[:, 0])
     shape = entries.shape[0], int(columns.max(initial=0)) + 1
-    if shape[0] * shape[1] > _MAX_ENTRIES:
+    if shape[0] * shape[1] > _MAX_ACTION_VALUES:
         raise ValueError(
             f"a region with {shape[1]:,} neighbours, among {states:,} states, is past the limit of "
-            f"{_MAX_ENTRIES:,} entries"
+            f"{_MAX_ACTION_VALUES:,} entries"
         )
     exits = entries.data[leaves], (entries.row[leaves], columns[which.ravel()])
     payoffs, inner = sparse.coo_array(exits, shape).toarray(), _of(entries, ~leaves)
-    values = np.zeros((states, shape[1]))
-    while True:
-        q = (payoffs + inner @ values).reshape(states, -1, shape[1])
-        before, values = values, q.max(axis=1)
-        if (values - before <= TIE / 1000 * values).all():
-            return Crossings(regions, pairs, columns, first_best(q), values)
 
+    def backup(values: np.ndarray) -> np.ndarray:
+        return (payoffs + inner @ values).reshape(states, -1, shape[1])
 
-def first_best(q: np.ndarray) -> np.ndarray:
-    """The lowest choice, along the second axis, that is the best but for rounding."""
-    best = q.max(axis=1, keepdims=True)
-    return np.argmax(q >= best - TIE * abs(best), axis=1)
+    last = next(filter(has_stopped_rising, value_iteration(backup, np.zeros((states, shape[1])))))
+    return Crossings(regions, pairs, columns, first_best(last.q), last.values)
 
 
 def _of(entries: sparse.coo_array, kept: np.ndarray) -> sparse.csr_array:

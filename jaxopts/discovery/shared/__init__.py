@@ -1,0 +1,1 @@
+"""What several discovery methods are made of."""
