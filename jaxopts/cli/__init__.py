@@ -19,7 +19,7 @@ import typer
 from jaxopts._version import __version__
 from jaxopts.cli import discover, problems, reproduce, sweeps
 from jaxopts.cli.printing import INTERRUPTED
-from jaxopts.sweeps import SweepError
+from jaxopts.sweeps.errors import SweepError
 
 app = typer.Typer(
     add_completion=False,

@@ -15,7 +15,9 @@ from jaxopts.cli.printing import COUNT
 from jaxopts.cli.source import PICTURES, Json, Plot, Source, show, with_source
 
 if TYPE_CHECKING:
-    from jaxopts import Domain, OptionSet
+    from jaxopts.core.options import OptionSet
+    from jaxopts.domains.domain import Domain
+    from jaxopts.sweeps.spec.calls import Call
 
 _AUDIT_ENTRIES = 2**21
 """By default a set is audited if its policies have no more entries than this in all."""
@@ -53,9 +55,8 @@ def discover(
     plot: Plot = None,
 ) -> None:
     """Find options, audit them, and save or draw them."""
-    from jaxopts import OptionSet
-    from jaxopts.core.checks import check_count, naming, plain_name
-    from jaxopts.core.options import EMPTY
+    from jaxopts.core.checks import check_count, naming
+    from jaxopts.core.options import EMPTY, OptionSet
     from jaxopts.core.options.building import for_world
     from jaxopts.core.options.questions import count_options, fit_options
 
@@ -65,7 +66,7 @@ def discover(
     _refuse_misplaced(source, method)
     if method is None and options is None:
         raise ValueError("give a --method, or a saved set as --options")
-    flags = {"r": r, "count": count, "rule": rule and plain_name(rule), "budget": budget}
+    flags = {"r": r, "count": count, "rule": rule, "budget": budget}
     given = {name: value for name, value in flags.items() if value is not None}
     calls = _calls(method, given | dict(map(_parameter, others or [])))
     world, sets = source.world, []
@@ -98,16 +99,13 @@ def discover(
         style.save(maps.options(world, found), plot, title=title)
 
 
-_Call = tuple[str, Any, dict[str, Any]]
-
-
 def _refuse_misplaced(source: Source, method: str | None) -> None:
     """Says how to give a method, or its parameter, that was given as the domain's."""
     from jaxopts.core.checks import plain_name
     from jaxopts.sweeps.spec.names import METHODS, defaults_of
 
     def settings(method: str, given: list[str]) -> dict[str, str]:
-        parts = [METHODS.get(plain_name(part)) for part in method.split("+")]
+        parts = [METHODS[part] for part in map(plain_name, method.split("+")) if part in METHODS]
         taken = [name for name in given if any(name in defaults_of(part) for part in parts)]
         return {name: f" --set {name}={source.parameters[name]}" for name in taken}
 
@@ -133,37 +131,37 @@ def _parameter(text: str) -> tuple[str, Any]:
     return name.replace("-", "_"), value
 
 
-def _calls(method: str | None, parameters: dict[str, Any]) -> list[_Call]:
+def _calls(method: str | None, parameters: dict[str, Any]) -> "list[Call]":
     """Each method of a union, with the parameters that it takes."""
     from jaxopts.sweeps.spec.names import METHODS, defaults_of
+    from jaxopts.sweeps.spec.tables import named_call
 
-    sys.path.append(str(Path.cwd()))
     calls = []
-    for name in [] if method is None else map(METHODS.spelt, method.split("+")):
-        function = METHODS.find(name)
-        taken = defaults_of(function)
-        calls.append((name, function, {k: v for k, v in parameters.items() if k in taken}))
+    for name in [] if method is None else method.split("+"):
+        call = named_call(name, METHODS)
+        taken = {k: v for k, v in parameters.items() if k in defaults_of(call.function)}
+        calls.append(call.with_arguments(taken, call.name))
     for name in parameters:
-        if not any(name in taken for _, _, taken in calls):
+        if not any(name in call.arguments for call in calls):
             flag = f"--{name}" if name in ("r", "count", "rule", "budget") else f"--set {name}"
             raise ValueError(f"{flag} does not apply to {method or 'a saved set'}")
     return calls
 
 
-def _run(calls: list[_Call], world: "Domain", seed: int) -> "list[OptionSet]":
+def _run(calls: "list[Call]", world: "Domain", seed: int) -> "list[OptionSet]":
     import jax
 
     from jaxopts.core.checks import naming
-    from jaxopts.sweeps.spec.names import is_own
+    from jaxopts.sweeps.spec.calls import OwnCall
     from jaxopts.sweeps.user_code.conformance import check_discovery
 
     key, sets = jax.random.key(seed), []
-    for index, (name, function, parameters) in enumerate(calls):
-        with naming(name):
-            if is_own(name):
-                check_discovery(function, world, **parameters)
+    for index, call in enumerate(calls):
+        with naming(call.name):
+            if isinstance(call, OwnCall):
+                check_discovery(call.function, world, **call.keywords)
             own_key = jax.random.fold_in(key, index) if index else key
-            sets.append(function(own_key, world, **parameters))
+            sets.append(call.function(own_key, world, **call.keywords))
     return sets
 
 

@@ -62,7 +62,7 @@ def carry_out(schedule: "Schedule | Jobs") -> "list[Dataset]":
     workers = schedule.workers
     print(
         f"Computing {schedule.runs:,} runs ({schedule.steps:,} steps) on {workers} "
-        f"{'GPU' if schedule.gpus else 'CPU'} worker{'s' * (workers != 1)}.",
+        f"{'GPU' if schedule.gpus else 'CPU'} {'worker' if workers == 1 else 'workers'}.",
         file=sys.stderr,
     )
     columns = (

@@ -73,11 +73,8 @@ def solve(
     show(facts, as_json, values=plan.values.tolist(), policy=plan.policy.tolist())
     if not plan.converged:
         advice = "raise --max-iterations or lower --discount"
-        advice = (
-            advice
-            if np.isfinite(plan.values).all()
-            else "the values overflow, so use smaller rewards"
-        )
+        if not np.isfinite(plan.values).all():
+            advice = "the values overflow, so use smaller rewards"
         warnings.warn(f"not converged; {advice}", stacklevel=1)
     if plot is not None:
         from jaxopts.plots import maps, style

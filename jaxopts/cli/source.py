@@ -16,7 +16,8 @@ import typer
 from jaxopts.cli.printing import print_facts
 
 if TYPE_CHECKING:
-    from jaxopts import Domain
+    from jaxopts.domains.domain import Domain
+    from jaxopts.sweeps.spec.calls import Call
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Plot = Annotated[
@@ -51,50 +52,47 @@ class Source:
     """A domain as the command line names it."""
 
     name: str
-    parameters: dict[str, Any]
+    parameters: dict[str, object]
+
+    @functools.cached_property
+    def call(self) -> "Call":
+        """What a spec would make of the name, without the parameters."""
+        from jaxopts.core.checks import plain_name
+        from jaxopts.sweeps.spec.calls import DomainFile
+        from jaxopts.sweeps.spec.names import DOMAINS
+        from jaxopts.sweeps.spec.tables import named_call
+
+        if plain_name(self.name) not in DOMAINS and Path(self.name).exists():
+            return DomainFile(name=self.name, label=self.name)
+        return named_call(self.name, DOMAINS)
 
     @functools.cached_property
     def world(self) -> "Domain":
         """The domain."""
-        from jaxopts.sweeps.spec.names import importing_from, world_from
+        from jaxopts.sweeps.spec.calls import world_of
 
         for name in self.stray_parameters:
             raise ValueError(f"--{name.replace('_', '-')} does not apply to {self.name}")
-        with importing_from([str(Path.cwd())]):
-            return world_from(self._reader, self.parameters, self.name, self._path is not None)
+        return world_of(self.call.with_arguments(self.parameters, self.name))
 
     @property
     def stray_parameters(self) -> list[str]:
         """Those that the domain doesn't take."""
         from jaxopts.sweeps.spec.names import defaults_of
 
-        return [name for name in self.parameters if name not in defaults_of(self._reader)]
+        return [name for name in self.parameters if name not in defaults_of(self.call.function)]
 
     @functools.cached_property
     def map(self) -> Any:
         """The parsed map file, or None."""
         from jaxopts.domains.readers.text_files import parse_map
-        from jaxopts.sweeps.spec.names import is_map
+        from jaxopts.sweeps.spec.calls import DomainFile
 
-        if self._path is None or not is_map(self._path):
+        if not (isinstance(self.call, DomainFile) and self.call.is_map):
             return None
+        call = self.call.with_arguments(self.parameters, self.name)
         with warnings.catch_warnings(action="ignore"):  # `world` gives them
-            return parse_map(self._path, self.parameters.get("format", "auto"))
-
-    @functools.cached_property
-    def _reader(self) -> Callable[..., Any]:
-        from jaxopts.sweeps.spec.names import DOMAINS, importing_from
-
-        with importing_from([str(Path.cwd())]):
-            return DOMAINS.find(self._path or DOMAINS.spelt(self.name))
-
-    @property
-    def _path(self) -> Path | None:
-        from jaxopts.core.checks import plain_name
-        from jaxopts.sweeps.spec.names import DOMAINS
-
-        exists = plain_name(self.name) not in DOMAINS and Path(self.name).exists()
-        return Path(self.name) if exists or DOMAINS.is_file(self.name) else None
+            return parse_map(Path(self.name), call.arguments["format"])
 
     def state(self, text: str) -> int:
         """The state that a --goal names: a cell, or a state's number."""
@@ -138,15 +136,12 @@ def with_source(command: Callable[..., None]) -> Callable[..., None]:
     def wrapper(source: str, **arguments: Any) -> None:
         import jax
 
-        from jaxopts.core.checks import plain_name
+        from jaxopts.sweeps.spec.names import importing_from
 
         given = {name: value for name in _FLAGS if (value := arguments.pop(name)) is not None}
-        given = {
-            k: plain_name(v) if k in ("format", "layout", "slip") else v for k, v in given.items()
-        }
         if given.get("resolution", 0.5).is_integer():
             given["resolution"] = int(given["resolution"])
-        with jax.enable_x64(True):
+        with jax.enable_x64(True), importing_from([str(Path.cwd())]):
             command(Source(source, given), **arguments)
 
     argument = typer.Argument(
@@ -176,13 +171,13 @@ def show(facts: dict[str, Any], as_json: bool, **json_only: Any) -> None:
         print_facts({k.replace("_", " "): _readable(v) for k, v in facts.items() if v is not None})
 
 
-def _finite(value: Any) -> Any:
+def _finite(value: object) -> object:
     if isinstance(value, list):
         return [*map(_finite, value)]
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _readable(value: Any) -> str:
+def _readable(value: object) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, list):

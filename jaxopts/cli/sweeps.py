@@ -107,7 +107,7 @@ def _share(text: str) -> tuple[int, int]:
 def _print_schedule(schedule: "Schedule") -> None:
     (sweep,) = schedule.sweeps
     configs, tasks, seeds = sweep.experiment.shape
-    most = "up to " * bool(sweep.experiment.task_counts.min() < tasks)
+    most = "up to " if sweep.experiment.task_counts.min() < tasks else ""
     device = "GPU" if schedule.gpus else "CPU"
     print_facts(
         {
@@ -127,7 +127,7 @@ def _print_scores(summary: "Summary", chosen: "Selection | None" = None) -> None
 
     rows = summary.score_rows
     rows = rows if chosen is None else [rows[n] for n in chosen.numbers]
-    hidden = ["metric", *["domain"] * (len(summary.labels["domain"]) == 1)]
+    hidden = ["metric", "domain"] if len(summary.labels["domain"]) == 1 else ["metric"]
     header = [name for name in rows[0] if name not in hidden]
     texts = len({"domain", "agent", "options", "method"}.intersection(header))
     print(f"\n{capital(summary.words)} on {summary.title}, with 95% intervals")

@@ -29,6 +29,7 @@ from jaxopts.results.summary import Row, Summary, paired_test
 from jaxopts.results.wording import capital, label, number, parameter_words, why_no_mean
 from jaxopts.sweeps.plan.experiment import Experiment
 from jaxopts.sweeps.plan.opening import open_world
+from jaxopts.sweeps.spec.calls import DomainFile
 from jaxopts.sweeps.spec.names import DOMAINS
 from jaxopts.sweeps.store import folder as store
 from jaxopts.sweeps.store.dataset import as_dataset
@@ -173,9 +174,12 @@ def _maps(
 def _world(experiment: Experiment, config: int) -> Domain | None:
     """A built-in domain, or that of the sweep's only map. A report runs no code of the user's."""
     call = experiment.configs[config].domain
-    if not call.is_file:
+    if not isinstance(call, DomainFile):
         return open_world(call, Path()) if call.name in DOMAINS else None
-    if experiment.map_text is None or sum(each.is_file for each in experiment.spec.domain) > 1:
+    if (
+        experiment.map_text is None
+        or sum(isinstance(each, DomainFile) for each in experiment.spec.domain) > 1
+    ):
         return None
     with tempfile.TemporaryDirectory() as folder:
         name = f"map{Path(call.name).suffix}"

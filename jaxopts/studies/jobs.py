@@ -12,7 +12,7 @@ import jax
 import xarray as xr
 
 from jaxopts.core.files import check_version, write_netcdf
-from jaxopts.sweeps.plan.schedule import computed
+from jaxopts.sweeps.running.dealing import computed
 from jaxopts.sweeps.running.executors import Executor
 from jaxopts.sweeps.user_code.fingerprint import package_checksum
 

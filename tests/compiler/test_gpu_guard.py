@@ -13,9 +13,9 @@ from test_backends import curve
 
 from jaxopts.compiler import guard, primitive
 from jaxopts.core import resources
-from jaxopts.sweeps.plan.schedule import sized
 from jaxopts.sweeps.running.executors import Workforce
 from jaxopts.sweeps.running.runner import open_sweep
+from jaxopts.sweeps.running.work import sized
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="there is a real GPU")
 

@@ -23,8 +23,8 @@ from jaxopts.graph.laplacian import smoothest
 from jaxopts.planning.endings import walks
 from jaxopts.planning.host import TaskModel
 from jaxopts.studies.skills import maps as skills_maps
-from jaxopts.sweeps.spec.calls import read_call
 from jaxopts.sweeps.spec.names import METHODS
+from jaxopts.sweeps.spec.tables import read_call
 
 ROOMS = jo.domains.four_rooms(success=1, step_reward=0, goal_reward=1)
 CELLS = [*map(tuple, np.asarray(ROOMS.cells).tolist())]

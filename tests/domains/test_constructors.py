@@ -18,7 +18,7 @@ import jaxopts as jo
 from jaxopts.cli import app
 from jaxopts.core.pytrees import shapes_of
 from jaxopts.domains import from_continuous, from_function, from_graph, grid_action, grid_weights
-from jaxopts.sweeps.spec.names import DOMAINS
+from jaxopts.sweeps.spec.names import is_path
 
 KEY_AND_DOOR = """
 import typing
@@ -66,8 +66,8 @@ def test_a_world_whose_labels_have_a_class_of_their_own_is_swept(tmp_path):
 
 @pytest.mark.parametrize("name", ["mine:Worlds.maze", "a.b:C.d.e", "mine:maze", "mine:Worlds.map"])
 def test_a_name_with_dots_is_no_file(name):
-    assert not DOMAINS.is_file(name)
-    assert all(map(DOMAINS.is_file, ["C:maze.txt", "run:2.dat", "maps/a:b.c"]))
+    assert not is_path(name)
+    assert all(map(is_path, ["C:maze.txt", "run:2.dat", "maps/a:b.c"]))
 
 
 def test_a_function_that_reads_gymnasiums_table_has_its_outcomes():

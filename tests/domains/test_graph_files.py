@@ -11,8 +11,8 @@ import jaxopts as jo
 from jaxopts.cli import app
 from jaxopts.domains import from_graph, read_map
 from jaxopts.sweeps.plan.opening import open_world, pin_of
-from jaxopts.sweeps.spec.calls import read_call
 from jaxopts.sweeps.spec.names import DOMAINS
+from jaxopts.sweeps.spec.tables import read_call
 
 pytestmark = pytest.mark.filterwarnings("ignore:states count from 0")
 

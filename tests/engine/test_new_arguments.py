@@ -10,9 +10,9 @@ from support import STORED
 import jaxopts as jo
 from jaxopts.sweeps.plan.experiment import Experiment
 from jaxopts.sweeps.running.runner import open_sweep
-from jaxopts.sweeps.spec.calls import read_call
 from jaxopts.sweeps.spec.names import AGENTS, DOMAINS, METHODS, RECORDERS
 from jaxopts.sweeps.spec.reading import read_spec
+from jaxopts.sweeps.spec.tables import read_call
 
 
 def extended(function):

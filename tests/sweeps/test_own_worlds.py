@@ -16,10 +16,10 @@ from jaxopts.core import resources
 from jaxopts.reports.report import write_report
 from jaxopts.results.summary import Summary
 from jaxopts.sweeps.plan import groups
-from jaxopts.sweeps.plan.schedule import sized
 from jaxopts.sweeps.plan.sources import RUNS, run_words
 from jaxopts.sweeps.running.executors import Processes, Workforce
 from jaxopts.sweeps.running.runner import Schedule, open_sweep
+from jaxopts.sweeps.running.work import sized
 
 GRID = {"name": "open-grid", "rows": 3, "cols": 4}
 
@@ -191,7 +191,7 @@ def test_padding_to_share_a_compilation_changes_no_run(agent, tmp_path, monkeypa
     options = ["none", {"parts": ["betweenness", {"name": "small-world", "count": 5}]}]
     spec = {"steps": 400, "tasks": 3, "seeds": 2, "agent": agent, "options": options}
     spec["domain"] = {"name": "rooms", "per_side": 2, "room_size": 2, "step_reward": -0.13}
-    assert all(group.room is not None for group in open_sweep(spec, tmp_path).groups)
+    assert all(group.padded is not None for group in open_sweep(spec, tmp_path).groups)
     together = here(spec, tmp_path)
     monkeypatch.setattr(groups, "_COMPILING", 0)
     pd.testing.assert_frame_equal(together, here(spec, tmp_path), check_exact=True)

@@ -131,7 +131,7 @@ def test_a_disk_that_takes_no_more(running, spec, undisturbed, tmp_path):
     sweep, workers = running
     sweep.rlimit(psutil.RLIMIT_FSIZE, (1000, 1000))
     errors = sweep.communicate(timeout=60)[1]
-    assert sweep.returncode == 1 and "make room" in errors and "Traceback" not in errors
+    assert sweep.returncode == 1 and "free some space" in errors and "Traceback" not in errors
     assert not list(tmp_path.rglob("*.tmp"))
     assert_resumes(spec, tmp_path, undisturbed, workers)
 

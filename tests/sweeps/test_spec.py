@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import assert_refused, cli, invoke, write
 
-from jaxopts.sweeps.plan.inputs import opened
+from jaxopts.sweeps.plan.inputs import open_inputs
 from jaxopts.sweeps.running.runner import open_sweep
 from jaxopts.sweeps.spec.reading import parse, read_spec
 
@@ -31,7 +31,7 @@ rule = "nearer"
 
 
 def configs_of(spec):
-    return opened(spec, Path())[0].configs
+    return open_inputs(spec, Path()).experiment.configs
 
 
 def test_a_sweep_is_the_product_of_its_lists(tmp_path):
@@ -78,7 +78,9 @@ def test_the_parts_of_a_union_are_swept_together():
         ('name = "none"', 'nmae = "none"', 'did you mean "name"'),
         ("small-world", "smallworld", 'did you mean "small-world"'),
         ("four-rooms", "for-rooms", 'did you mean "four-rooms"'),
-        ("macro-q", "sarsa", "choose from macro-q"),
+        ('name = "none"', 'name = "a"\nfile = "a.npz"', 'not both; .* its "label"'),
+        ('name = "none"', 'name = "a"\nparts = ["random"]', 'takes a "label", not a "name"'),
+        ("macro-q", "sarsa", "choose from .*macro-q"),
         ("0.5]", "2]", r"\[agent\] macro-q: alpha must be between 0 and 1, not 2"),
         ("0.5]", '"0.5"]', r"alpha in \[agent\] must be a number"),
         ("0.5]", "0.1]", "listed twice"),
@@ -87,9 +89,9 @@ def test_the_parts_of_a_union_are_swept_together():
         ("[0, 1, 2]", "[0, 1e9]", "r must be between"),
         ("nearer", "best", 'unknown rule "best"'),
         ("steps = 100", "", '"steps" is missing'),
-        ("steps = 100", "steps = 0", "steps must be a whole number >= 1"),
+        ("steps = 100", "steps = 0", "steps must be a whole number from 1 to"),
         ("steps = 100", "steps = ", "line 2"),
-        ("seeds = 2", "discount = 1.5", "discount must be a number <= 1"),
+        ("seeds = 2", "discount = 1.5", "discount must be a number from 0 to 1, not 1.5"),
         ("seeds = 2", "seeds = 1000000", "runs are past the limit"),
         ('"all"', '"every"', 'tasks must be "all" or a whole number'),
         ('"four-rooms"', '"four-rooms"\nsuccess = [1, 1.1]', "success must be between"),

@@ -18,10 +18,10 @@ from support import KEY, invoke, workers_in_process, write
 
 import jaxopts as jo
 from jaxopts.reports.report import write_report
-from jaxopts.sweeps.plan.schedule import sized
 from jaxopts.sweeps.running import executors, simulate
 from jaxopts.sweeps.running.executors import Processes, Workforce
 from jaxopts.sweeps.running.runner import Schedule, open_sweep
+from jaxopts.sweeps.running.work import sized
 from jaxopts.sweeps.store import dataset
 
 SPEC = {
@@ -141,7 +141,7 @@ def test_somebody_elses_table_is_not_overwritten(tmp_path):
 
 def test_a_batch_that_runs_out_of_memory_is_halved_and_gives_the_same_bits(tmp_path, monkeypatch):
     (work,) = sized([open_sweep(SPEC, tmp_path)], Workforce(workers=1, memory=10**9))
-    shard, run, sizes = next(work.shards()), simulate._Learner.run, []
+    shard, run, sizes = next(work.shards()), simulate._GroupRunner.run, []
     expected = shard().variables
 
     def within(most):
@@ -151,7 +151,7 @@ def test_a_batch_that_runs_out_of_memory_is_halved_and_gives_the_same_bits(tmp_p
                 raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
             return run(kit, settings, task, *rest)
 
-        monkeypatch.setattr(simulate._Learner, "run", cramped)
+        monkeypatch.setattr(simulate._GroupRunner, "run", cramped)
         return shard().variables
 
     np.testing.assert_equal(within(shard.batch // 3), expected)

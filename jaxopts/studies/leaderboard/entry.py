@@ -30,7 +30,8 @@ from jaxopts.studies.leaderboard.rules import (
     Effort,
     board_named,
 )
-from jaxopts.sweeps.spec.names import AGENTS, METHODS, NONE, calling_users_code, defaults_of
+from jaxopts.sweeps.errors import calling_users_code
+from jaxopts.sweeps.spec.names import AGENTS, METHODS, NONE, defaults_of
 
 METRICS = ("early_reward", "final_reward", "total_reward")
 

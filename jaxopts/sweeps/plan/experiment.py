@@ -7,7 +7,7 @@ import hashlib
 import itertools
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,9 +15,9 @@ import msgspec
 import numpy as np
 
 from jaxopts.core.files import check_version
-from jaxopts.discovery.shared.traits import Unit, traits_of
-from jaxopts.sweeps.spec.calls import Call
-from jaxopts.sweeps.spec.reading import Spec, Transfer, Union, listed, parse
+from jaxopts.discovery.shared.traits import Unit
+from jaxopts.sweeps.spec.calls import Call, ObjectCall, OwnCall
+from jaxopts.sweeps.spec.reading import OptionUnion, Spec, Transfer, listed, parse
 
 FORMAT_VERSION = 2
 MAX_CONFIGS, MAX_RUNS = 100_000, 10**8
@@ -35,20 +35,20 @@ class Config:
     discount: float
     episode_limit: int | None
     agent: Call
-    options: Union
+    options: OptionUnion
     method: str
     own_discount: bool
     transfer: Transfer | None
 
     @functools.cached_property
-    def identity(self) -> tuple[Any, ...]:
+    def identity(self) -> tuple[object, ...]:
         """All that a spec says of this configuration's results, so neither labels nor paths."""
         calls = (self.domain, self.agent, *self.options.parts)
         discount = None if self.own_discount else self.discount
         return discount, self.episode_limit, self.transfer, *(call.identity for call in calls)
 
     @functools.cached_property
-    def parameters(self) -> dict[str, Any]:
+    def parameters(self) -> dict[str, float | str]:
         """The parameters by qualified name, such as `agent.alpha`, as numbers or text."""
         named = {"discount": self.discount, "episode_limit": self.episode_limit}
         changes = msgspec.structs.asdict(self.transfer) if self.transfer else {}
@@ -68,9 +68,9 @@ class Config:
         return self.domain.label, self.agent.label, self.options.label, self.method
 
     @property
-    def own_calls(self) -> list[Call]:
+    def own_calls(self) -> list[OwnCall]:
         """Those of its agent and methods that are the user's."""
-        return [call for call in (self.agent, *self.options.parts) if call.is_own]
+        return [call for call in (self.agent, *self.options.parts) if isinstance(call, OwnCall)]
 
     def key_of(self, part: Call) -> str:
         """Text that stands for a part of its options on its domain."""
@@ -82,7 +82,7 @@ class Config:
         return ", ".join([*filter(None, self.labels), *values])
 
 
-class World(NamedTuple):
+class DomainFacts(NamedTuple):
     """A domain's number of tasks, and its own discount."""
 
     tasks: int
@@ -110,7 +110,7 @@ class Experiment:
     """
 
     spec: Spec
-    worlds: dict[str, World]
+    worlds: dict[str, DomainFacts]
     drawings: dict[str, Drawing] = dataclasses.field(default_factory=dict)
     fingerprints: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
     map_text: str | None = None
@@ -126,7 +126,7 @@ class Experiment:
             record |= {"worlds": worlds, "drawings": {}, "fingerprints": {}}
         return cls(
             spec=spec,
-            worlds={key: World(*facts) for key, facts in record["worlds"].items()},
+            worlds={key: DomainFacts(*facts) for key, facts in record["worlds"].items()},
             drawings={key: Drawing(*facts) for key, facts in record["drawings"].items()},
             fingerprints=record["fingerprints"],
             map_text=record["map"],
@@ -144,21 +144,29 @@ class Experiment:
     def configs(self) -> list[Config]:
         """The product of the spec's lists. Shards number them in this order, so it must stay."""
         spec, pairs = self.spec, list(_pairs(self.spec))
+        transfers: Sequence[Transfer | None] = spec.transfer.expanded() if spec.transfer else [None]
         configs = [
-            Config(**problem, own_discount=own, transfer=transfer, **pair)
+            Config(
+                domain=domain,
+                discount=discount,
+                own_discount=isinstance(domain, OwnCall) and spec.discount is None,
+                episode_limit=limit,
+                transfer=transfer,
+                method=method,
+                agent=agent,
+                options=options,
+            )
             for domain in _expanded(spec.domain)
-            for own in [domain.is_own and spec.discount is None]
             for discount in listed(spec.discount, self.worlds[domain.identity].discount)
             for limit in listed(spec.episode_limit)
-            for problem in [{"domain": domain, "discount": discount, "episode_limit": limit}]
-            for transfer in _transfers(spec)
-            for pair in pairs
+            for transfer in transfers
+            for method, agent, options in pairs
         ]
         _refuse_repeats(configs)
         return configs
 
     @functools.cached_property
-    def numbers(self) -> dict[tuple[Any, ...], int]:
+    def numbers(self) -> dict[tuple[object, ...], int]:
         """Each configuration's place in `configs`, by its identity."""
         return {config.identity: number for number, config in enumerate(self.configs)}
 
@@ -178,12 +186,9 @@ class Experiment:
         """The facts of one part of a configuration's options."""
         if (key := config.key_of(part)) in self.drawings:
             return self.drawings[key]
-        if part.sha256:
-            return Drawing("sweep", 0)
-        if part.is_own:
+        if isinstance(part, OwnCall):
             return self.drawings.get(part.identity, Drawing("run", 0))
-        traits = traits_of(part.function)
-        return Drawing(traits.one_set_per, traits.steps(part.arguments))
+        return Drawing(part.traits.one_set_per, part.traits.steps(part.arguments))
 
     @functools.cached_property
     def recorders(self) -> dict[str, str]:
@@ -191,7 +196,7 @@ class Experiment:
         return {
             call.identity: json.dumps([call.identity, self.fingerprints.get(key)])
             for call in self.spec.record
-            for key in [call.code_key if call.is_own else call.identity]
+            for key in [call.code_key if isinstance(call, OwnCall) else call.identity]
         }
 
     def program_key(self, config: Config, identity: str) -> str:
@@ -207,7 +212,9 @@ class Experiment:
 
     def changes_since(self, other: "Experiment", config: Config) -> list[str]:
         """The parts of a configuration's code and results that were otherwise in `other`."""
-        records = [self.program_key(config, c.identity) for c in self.spec.record if c.is_own]
+        records = [
+            self.program_key(config, c.identity) for c in self.spec.record if isinstance(c, OwnCall)
+        ]
         revised = [
             f"the method {part.label}"
             for part in config.options.parts
@@ -239,12 +246,8 @@ class Experiment:
     def lacks(self, other: "Experiment") -> str | None:
         """A setting or configuration that only `other` has, or None. Counts of runs may differ."""
         for key in ("steps", "points", "seed", "agents_per_set", "episodes"):
-            if getattr(self.spec, key) != getattr(other.spec, key):
-                return (
-                    f"{key} = {value}"
-                    if (value := getattr(other.spec, key)) is not None
-                    else f"no {key}"
-                )
+            if getattr(self.spec, key) != (value := getattr(other.spec, key)):
+                return f"no {key}" if value is None else f"{key} = {value}"
         if not _extends(*sorted((self.spec.tasks, other.spec.tasks), key=_count)):
             return f"tasks = {json.dumps(other.spec.tasks)}"
         for config in other.configs:
@@ -272,26 +275,21 @@ def check_size(spec: Spec) -> None:
         raise ValueError(f"{count:,} configurations are past the limit of {MAX_CONFIGS:,}")
 
 
-def _pairs(spec: Spec) -> Iterator[dict[str, Any]]:
+def _pairs(spec: Spec) -> Iterator[tuple[str, Call, OptionUnion]]:
     for label, agents, unions in spec.methods:
         options = [
-            Union(union.label, parts)
+            OptionUnion(union.label, parts)
             for union in unions
             for parts in itertools.product(*(part.expanded() for part in union.parts))
         ]
-        for agent, union in itertools.product(_expanded(agents), options):
-            yield {"agent": agent, "options": union, "method": label}
-
-
-def _transfers(spec: Spec) -> Sequence[Transfer | None]:
-    return spec.transfer.expanded() if spec.transfer else [None]
+        yield from itertools.product([label], _expanded(agents), options)
 
 
 def _expanded(calls: Sequence[Call]) -> list[Call]:
     return [each for call in calls for each in call.expanded()]
 
 
-def _count(tasks: Any) -> int:
+def _count(tasks: int | Sized) -> int:
     return tasks if isinstance(tasks, int) else len(tasks)
 
 
@@ -301,12 +299,15 @@ def _extends(fewer: Any, more: Any) -> bool:
 
 
 def _refuse_repeats(configs: Sequence[Config]) -> None:
-    seen: set[Any] = set()
+    seen: set[object] = set()
     for config in configs:
         looks = (config.labels, *config.parameters.items())
         if config.identity in seen:
-            hint = "; if they are different objects, give each a label" * ("object:" in str(config))
-            raise ValueError(f"listed twice: {config.describe([*config.parameters])}{hint}")
+            message = f"listed twice: {config.describe([*config.parameters])}"
+            calls = (config.domain, config.agent, *config.options.parts)
+            if any(isinstance(call, ObjectCall) for call in calls):
+                message += "; if they are different objects, give each a label"
+            raise ValueError(message)
         if looks in seen:
             raise ValueError(f"two entries are both called {config.describe([])}; give one a label")
         seen |= {config.identity, looks}

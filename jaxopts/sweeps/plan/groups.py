@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import math
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -16,16 +16,15 @@ from jaxopts.core.options.batches import shapes_for
 from jaxopts.core.options.building import blank_options
 from jaxopts.core.options.questions import form_of
 from jaxopts.core.pytrees import bytes_of, shapes_of
-from jaxopts.discovery.shared.traits import traits_of
 from jaxopts.domains.domain import Domain, shares_tables
 from jaxopts.engine.agent import Learner, checked_inputs
 from jaxopts.engine.experience import setting_of
 from jaxopts.engine.transfer import Goals
 from jaxopts.sweeps.plan.experiment import Config, Experiment
-from jaxopts.sweeps.plan.inputs import tasks_of, with_steps, world_for
-from jaxopts.sweeps.plan.recordings import Measures, measures_of
+from jaxopts.sweeps.plan.inputs import Inputs, tasks_of, with_steps
+from jaxopts.sweeps.plan.recordings import RecordShapes, record_shapes
 from jaxopts.sweeps.plan.sources import Source, source_of, tuned_source
-from jaxopts.sweeps.spec.calls import Call
+from jaxopts.sweeps.spec.calls import Call, OwnCall
 from jaxopts.sweeps.spec.reading import Spec
 from jaxopts.sweeps.user_code.call_checks import agent_shapes, check_compiles, check_varying
 
@@ -42,12 +41,12 @@ class Group:
         world: the domain of their tasks.
         goals: [tasks] the `task_names` of those.
         later_goals: those that the goal changes to, or None.
-        measures: what the recorders give.
+        records: what the recorders give.
         sources: one for each part of their options.
         agent_shape: equal for agents that one compilation serves.
         run_bytes: about how much memory one run of a batch takes.
         paddable: whether empty slots are known to change none of their results.
-        room: the shapes that their sets are padded to, to share a compilation with others; or None.
+        padded: the shapes that their sets get, to share a compilation with others; or None.
         token: tells a worker that it has met the group before.
     """
 
@@ -55,28 +54,33 @@ class Group:
     world: Domain
     goals: np.ndarray
     later_goals: Goals | None
-    measures: Measures
+    records: RecordShapes
     sources: tuple[Source, ...]
-    agent_shape: Any
+    agent_shape: str
     run_bytes: int
     paddable: bool
-    room: OptionSet | None = None
+    padded: OptionSet | None = None
     token: str = dataclasses.field(default_factory=lambda: uuid.uuid4().hex)
 
     @property
     def shape(self) -> str:
         """Equal for groups that one compilation of the learner serves, at one number of steps."""
-        sets = [{s.sharing: s.example} for s in self.sources] if self.room is None else self.room
-        return repr((shapes_of(self.world), self.agent_shape, shapes_of(sets)))
+        sets = [{s.sharing: s.example} for s in self.sources]
+        return repr(
+            (
+                shapes_of(self.world),
+                self.agent_shape,
+                shapes_of(sets if self.padded is None else self.padded),
+            )
+        )
 
 
-def groups_of(
-    experiment: Experiment, worlds: Mapping[str, Domain], examples: Mapping[str, OptionSet]
-) -> list[Group]:
-    """The groups. `examples` has a set of each of the user's methods, by `Config.key_of`."""
+def groups_of(inputs: Inputs) -> list[Group]:
+    """The groups of an experiment's configurations."""
+    experiment = inputs.experiment
     configs, spec = experiment.configs, experiment.spec
     agents = agent_shapes([config.agent for config in configs], spec.steps)
-    members: dict[Any, list[int]] = collections.defaultdict(list)
+    members: dict[tuple[Any, ...], list[int]] = collections.defaultdict(list)
     for number, config in enumerate(configs):
         parts = [_source_key(part, config) for part in config.options.parts]
         members[config.domain.identity, agents[config.agent.identity], *parts].append(number)
@@ -84,14 +88,13 @@ def groups_of(
     for (domain, agent, *parts), numbers in members.items():
         first = configs[numbers[0]]
         for place, (key, part) in enumerate(zip(parts, first.options.parts, strict=True)):
-            world = world_for(part, first, worlds)
+            world = inputs.world_for(part, first)
             with naming(f"[[options]] {part.label}"):
                 if key not in sources:
-                    sources[key] = _source(
-                        part, first, world, examples.get(first.key_of(part)), spec
-                    )
+                    sources[key] = _source(inputs, part, first, world)
                 check_varying([configs[number].options.parts[place] for number in numbers], world)
-        group = _group(experiment, numbers, worlds[domain], tuple(map(sources.get, parts)), agent)
+        own_sources = tuple(sources[key] for key in parts)
+        group = _group(experiment, numbers, inputs.worlds[domain], own_sources, agent)
         if agent not in compiled:
             compiled.add(agent)
             _check_own_code(first.agent, group, spec)
@@ -99,9 +102,8 @@ def groups_of(
     return _sharing_compilations(groups, experiment)
 
 
-def _source(
-    part: Call, config: Config, world: Domain, example: OptionSet | None, spec: Spec
-) -> Source:
+def _source(inputs: Inputs, part: Call, config: Config, world: Domain) -> Source:
+    spec, example = inputs.experiment.spec, inputs.examples.get(config.key_of(part))
     source = source_of(with_steps(part, spec), world, example, spec.backend)
     if not source.traits.tuned:
         return source
@@ -109,15 +111,21 @@ def _source(
 
 
 def _check_own_code(agent: Call, group: Group, spec: Spec) -> None:
-    for call in filter(lambda call: call.is_own, (agent, *spec.record)):
-        problem = agent.result(), group.world.dynamics, _blank(group.world, group.sources)
-        with naming(f"{'[agent]' if call is agent else 'record'} {call.label}"):
-            check_compiles(*problem, spec.backend, *[call.result()] * (call is not agent))
+    def check(place: str, *recorders: Call) -> None:
+        problem = agent.result(), group.world.dynamics, blank_union(group.world, group.sources)
+        with naming(place):
+            check_compiles(*problem, spec.backend, [call.result() for call in recorders])
+
+    if isinstance(agent, OwnCall):
+        check(f"[agent] {agent.label}")
+    for call in spec.record:
+        if isinstance(call, OwnCall):
+            check(f"record {call.label}", call)
 
 
-def _source_key(part: Call, config: Config) -> Any:
+def _source_key(part: Call, config: Config) -> tuple[object, ...]:
     """Equal for parts that one source serves."""
-    traits = traits_of(part.function)
+    traits = part.traits
     constants = {k: v for k, v in part.arguments.items() if k not in traits.varying}
     lacking = [name for name in traits.varying if name not in part.arguments]
     call = part.with_(arguments=constants) if traits.varying else part
@@ -126,36 +134,47 @@ def _source_key(part: Call, config: Config) -> Any:
 
 
 def _group(
-    experiment: Experiment, numbers: list[int], world: Domain, sources: Any, agent_shape: Any
+    experiment: Experiment,
+    numbers: list[int],
+    world: Domain,
+    sources: tuple[Source, ...],
+    agent_shape: str,
 ) -> Group:
     first, spec = experiment.configs[numbers[0]], experiment.spec
     world, goals, later_goals = tasks_of(spec, world, first.domain.label)
-    agent, blank = first.agent.result(), _blank(world, sources)
+    agent, blank = first.agent.result(), blank_union(world, sources)
     with naming(f"[agent] {first.agent.label}"):
         for discount in {experiment.configs[number].discount for number in numbers}:
             whole = checked_inputs(world.task([], discount), agent, blank)
     states, actions, outcomes = world.dynamics.successors.shape
     problem, sharing = (world.dynamics, whole), {source.sharing for source in sources}
     own = bytes_of(jax.eval_shape(lambda *problem: agent.init(setting_of(*problem)), *problem))
-    measures = measures_of(spec.record, world.dynamics, agent, whole, spec.points)
-    own += measures.kept_bytes + measures.stored_bytes
+    records = record_shapes(spec.record, world.dynamics, agent, whole, spec.points)
+    own += records.kept_bytes + records.stored_bytes
     own_tables = spec.record or ((len(goals) > 1 or spec.transfer) and not shares_tables(world))
-    own += states * (9 * actions * outcomes + 40) * bool(own_tables)
-    own += 12 * states * (actions + blank.width) * (sharing != {"set"})
-    # If one part has tables for each run, a union copies those of its other parts too.
-    own += sum(bytes_of(source.example) for source in sources) * ("nothing" in sharing)
+    if own_tables:
+        own += states * (9 * actions * outcomes + 40)
+    if sharing != {"set"}:
+        own += 12 * states * (actions + blank.width)
+    if "nothing" in sharing:  # a union then copies the tables of its other parts too
+        own += sum(bytes_of(source.example) for source in sources)
     plain = all(form.plain and not form.room for form in (form_of(s.example) for s in sources))
     return Group(
         configs=np.array(numbers),
         world=world,
         goals=goals,
         later_goals=later_goals,
-        measures=measures,
+        records=records,
         sources=sources,
         agent_shape=agent_shape,
         run_bytes=2 * (own + 4 * spec.points + 256),  # with XLA's working copies
         paddable=plain
-        and not (first.agent.is_own or Learner(agent).plans or "nothing" in sharing or spec.record),
+        and not (
+            isinstance(first.agent, OwnCall)
+            or Learner(agent).plans
+            or "nothing" in sharing
+            or spec.record
+        ),
     )
 
 
@@ -173,13 +192,13 @@ def _sharing_compilations(groups: list[Group], experiment: Experiment) -> list[G
         small = [g for g in family if (widest - widths[g] + 4) * steps * runs[g] < _COMPILING]
         if len({group.shape for group in small}) > 1:
             unions = [[source.example for source in group.sources] for group in small]
-            room = shapes_for(unions, world.num_states, world.num_actions)
-            run_bytes = max(g.run_bytes for g in small) + 24 * math.prod(room.menu.shape)
-            padded |= {g: dataclasses.replace(g, room=room, run_bytes=run_bytes) for g in small}
+            shapes = shapes_for(unions, world.num_states, world.num_actions)
+            run_bytes = max(g.run_bytes for g in small) + 24 * math.prod(shapes.menu.shape)
+            padded |= {g: dataclasses.replace(g, padded=shapes, run_bytes=run_bytes) for g in small}
     return [padded.get(group, group) for group in groups]
 
 
-def _blank(world: Domain, sources: Sequence[Source]) -> OptionSet:
+def blank_union(world: Domain, sources: Sequence[Source]) -> OptionSet:
     """A set with the shape of a run's union."""
     sizes = [(source.example.num_options, source.example.width) for source in sources]
     return blank_options(world.dynamics, *np.sum(sizes, axis=0).tolist())

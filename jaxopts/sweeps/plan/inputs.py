@@ -15,15 +15,22 @@ from jaxopts.compiler.primitive import default_backend
 from jaxopts.core.checks import check_number, naming
 from jaxopts.core.options import OptionSet
 from jaxopts.core.pytrees import unchecked_replace
-from jaxopts.discovery.shared.traits import UNDECLARED, traits_of
+from jaxopts.discovery.shared.traits import UNDECLARED
 from jaxopts.domains.domain import Domain, task_names
 from jaxopts.engine.transfer import Goals
-from jaxopts.sweeps.plan.experiment import MAX_RUNS, Config, Drawing, Experiment, World, check_size
+from jaxopts.sweeps.plan.experiment import (
+    MAX_RUNS,
+    Config,
+    DomainFacts,
+    Drawing,
+    Experiment,
+    check_size,
+)
 from jaxopts.sweeps.plan.opening import open_world, pin_of, with_saved_set, world_checksum
+from jaxopts.sweeps.plan.revisions import revision_of
 from jaxopts.sweeps.plan.sources import GOALS, run_words
-from jaxopts.sweeps.revisions import revision_of
-from jaxopts.sweeps.spec.calls import Call
-from jaxopts.sweeps.spec.names import DOMAINS, defaults_of
+from jaxopts.sweeps.spec.calls import BuiltIn, Call, OwnCall
+from jaxopts.sweeps.spec.names import defaults_of
 from jaxopts.sweeps.spec.reading import Spec
 from jaxopts.sweeps.user_code.conformance import checked_set
 from jaxopts.sweeps.user_code.own_code import (
@@ -39,23 +46,41 @@ _NO_TRAITS = (
 )
 
 
-def opened(spec: Spec, base: Path) -> tuple[Experiment, dict[str, Domain]]:
-    """A spec's experiment, and each of its domains by identity. Paths are relative to `base`."""
+@dataclasses.dataclass(frozen=True)
+class Inputs:
+    """An experiment with all that it names.
+
+    Attributes:
+        experiment: the experiment.
+        worlds: each of its domains, by identity.
+        examples: a set of each of the user's methods, by `Config.key_of`.
+    """
+
+    experiment: Experiment
+    worlds: Mapping[str, Domain]
+    examples: Mapping[str, OptionSet] = dataclasses.field(default_factory=dict)
+
+    def world_for(self, part: Call, config: Config) -> Domain:
+        """The world of a method. One that learns does so at the configuration's discount."""
+        world = self.worlds[config.domain.identity]
+        if not part.traits.learnt:
+            return world
+        return unchecked_replace(world, dynamics=jax.device_get(world.task([], config.discount)))
+
+
+def open_inputs(spec: Spec, base: Path) -> Inputs:
+    """Opens and tries all that a spec names. Paths are relative to `base`."""
     check_size(spec)
     domains, worlds, texts, fingerprints = [], {}, [], {}
     for domain in spec.domain:
-        built = {}
-        for call in domain.expanded():
-            with naming("[domain]" + f" {call.label}" * (len(spec.domain) > 1)):
-                if call.is_own and callable(call.function):
-                    check_fresh(call)
-                built[call.identity] = call, open_world(call, base)
-        sha256, text = pin_of(domain, _with_goal_rule(next(iter(built.values()))[1], spec), base)
+        with naming(f"[domain] {domain.label}" if len(spec.domain) > 1 else "[domain]"):
+            built = [(call, open_world(call, base)) for call in domain.expanded()]
+        sha256, text = pin_of(domain, _with_goal_rule(built[0][1], spec), base)
         domains.append(domain.with_(sha256=sha256))
-        texts += [text] * bool(text)
-        for call, world in built.values():
+        texts.append(text)
+        for call, world in built:
             worlds[identity := call.with_(sha256=sha256).identity] = world
-            if not sha256 and call.name not in DOMAINS:
+            if not (sha256 or isinstance(call, BuiltIn)):
                 parts = {"the domain {}": world_checksum(_with_goal_rule(world, spec))}
                 if spec.discount is None:
                     parts["the discount of {}"] = str(world.dynamics.discount)
@@ -69,26 +94,28 @@ def opened(spec: Spec, base: Path) -> tuple[Experiment, dict[str, Domain]]:
         spec=spec.with_parts(lambda part: with_saved_set(part, base)),
         # By way of text, so that float32's 0.9 is 0.9.
         worlds={
-            identity: World(len(task_names(world)), float(str(np.asarray(world.dynamics.discount))))
+            identity: DomainFacts(
+                len(task_names(world)), float(str(np.asarray(world.dynamics.discount)))
+            )
             for identity, world in worlds.items()
         },
         fingerprints=fingerprints,
-        map_text="\n".join(texts) or None,
+        map_text="\n".join(filter(None, texts)) or None,
     )
     if (runs := int(np.prod(experiment.shape, dtype=object))) > MAX_RUNS:
         raise ValueError(
             f"{runs:,} runs are past the limit of {MAX_RUNS:,} in one sweep; "
             "lower seeds or tasks, or split the lists over several specs"
         )
-    return _with_drawings(experiment, worlds), worlds
+    return _with_own_methods(Inputs(_with_drawings(experiment, worlds), worlds))
 
 
 def _with_drawings(experiment: Experiment, worlds: Mapping[str, Domain]) -> Experiment:
     """Adds the facts of built-in methods that depend on the domain."""
     uses = {c.key_of(part): (part, c) for c in experiment.configs for part in c.options.parts}
     for key, (part, config) in uses.items():
-        if not (part.is_own or part.sha256):
-            traits, world = traits_of(part.function), worlds[config.domain.identity]
+        if isinstance(part, BuiltIn):
+            traits, world = part.traits, worlds[config.domain.identity]
             with naming(f"[[options]] {part.label}"):
                 steps = traits.steps(with_steps(part, experiment.spec).arguments, world)
                 drawing = Drawing(traits.one_set_per, steps, revision_of(part, world))
@@ -99,7 +126,7 @@ def _with_drawings(experiment: Experiment, worlds: Mapping[str, Domain]) -> Expe
 
 def with_steps(part: Call, spec: Spec) -> Call:
     """A method that is tuned to the runs has their steps, unless it is given its own."""
-    if traits_of(part.function).tuned and part.arguments.get("steps") is None:
+    if part.traits.tuned and part.arguments.get("steps") is None:
         return part.with_(arguments={**part.arguments, "steps": spec.steps})
     return part
 
@@ -113,45 +140,33 @@ def _with_goal_rule(world: Domain, spec: Spec) -> Domain:
     return world
 
 
-def with_own_methods(
-    experiment: Experiment, worlds: Mapping[str, Domain]
-) -> tuple[Experiment, dict[str, OptionSet]]:
-    """Tries each of the user's methods, and adds its facts. It gives one set of each, too."""
-    examples, drawings, fingerprints = {}, dict(experiment.drawings), dict(experiment.fingerprints)
-    sets = math.prod(experiment.shape[1:]) // experiment.spec.agents_per_set
+def _with_own_methods(inputs: Inputs) -> Inputs:
+    """Tries each of the user's methods, and adds its facts and one of its sets."""
+    experiment, examples = inputs.experiment, {}
+    spec = experiment.spec
+    sets = math.prod(experiment.shape[1:]) // spec.agents_per_set
     for config in experiment.configs:
         for part in config.options.parts:
-            if part.is_own and (key := config.key_of(part)) not in examples:
-                with naming(f"[[options]] {part.label}"):
-                    traits = traits_of(part.function)
+            if isinstance(part, OwnCall) and (key := config.key_of(part)) not in examples:
+                with naming(f"[[options]] {part.label}"), default_backend(spec.backend):
+                    traits = part.traits
                     if traits.one_set_per == "sweep":
                         check_fresh(part)
-                    world = jax.device_put(world_for(part, config, worlds))
-                    with default_backend(experiment.spec.backend):
-                        examples[key] = checked_set(part.function, world, part.keywords)
-                arguments = defaults_of(part.function) | {
-                    **with_steps(part, experiment.spec).arguments
-                }
-                drawings[key] = Drawing(traits.one_set_per, traits.steps(arguments, world))
-                fingerprints[key] = method_fingerprint(part, examples[key])
+                    world = jax.device_put(inputs.world_for(part, config))
+                    examples[key] = checked_set(part.function, world, part.keywords)
+                arguments = {**defaults_of(part.function), **with_steps(part, spec).arguments}
+                experiment.drawings[key] = Drawing(
+                    traits.one_set_per, traits.steps(arguments, world)
+                )
+                experiment.fingerprints[key] = method_fingerprint(part, examples[key])
                 if sets > _MANY_SETS and traits is UNDECLARED:
                     warnings.warn(_NO_TRAITS.format(part.label, sets), stacklevel=1)
-    if not examples:  # a copy would have to expand its configurations again
-        return experiment, examples
-    return dataclasses.replace(experiment, drawings=drawings, fingerprints=fingerprints), examples
-
-
-def world_for(part: Call, config: Config, worlds: Mapping[str, Domain]) -> Domain:
-    """A method that learns its options does so at the configuration's discount."""
-    world = worlds[config.domain.identity]
-    if not traits_of(part.function).learnt:
-        return world
-    return unchecked_replace(world, dynamics=jax.device_get(world.task([], config.discount)))
+    return dataclasses.replace(inputs, examples=examples)
 
 
 def tasks_of(spec: Spec, world: Domain, label: str) -> tuple[Domain, np.ndarray, Goals | None]:
     """The domain that has a spec's tasks, their `task_names` [tasks], and any later goals."""
-    names, place = task_names(world), f" of {label}" * (len(spec.domain) > 1)
+    names, place = task_names(world), f" of {label}" if len(spec.domain) > 1 else ""
     first, later = names, None
     if isinstance(spec.tasks, int):
         first = names[run_words(spec.seed, GOALS, 0, np.arange(spec.tasks), 0)[:, 0] % len(names)]

@@ -5,43 +5,50 @@ That checksum covers neither a file's path nor how it was saved.
 
 import warnings
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 
-from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.options.questions import defining_arrays
-from jaxopts.domains.domain import Domain, as_domain
+from jaxopts.core.types import PyTree
+from jaxopts.domains.domain import Domain
 from jaxopts.domains.graphs import edge_costs
 from jaxopts.domains.readers.map_formats import HOLE
 from jaxopts.domains.readers.text_files import ParsedGraph, parse_map
-from jaxopts.sweeps.spec.calls import Call
-from jaxopts.sweeps.spec.names import DOMAINS, is_map, world_from
+from jaxopts.sweeps.spec.calls import (
+    Call,
+    DomainFile,
+    GivenSet,
+    GymCall,
+    OwnCall,
+    SetFile,
+    world_of,
+)
 from jaxopts.sweeps.user_code.fingerprint import checksum
+from jaxopts.sweeps.user_code.own_code import check_fresh
 
 _MDP_FIELDS = ("successors", "probabilities", "rewards", "terminates", "available", "start")
 
 
 def open_world(call: Call, base: Path) -> Domain:
     """The domain of a call, whose path is relative to `base`."""
-    if isinstance(call.target, Domain | MDP):
-        return _in_float32(as_domain(call.target))
-    function = DOMAINS.find(base / call.name) if call.is_file else call.function
-    return _in_float32(world_from(function, call.keywords, call.name, call.is_file))
+    if isinstance(call, OwnCall) and callable(call.function):
+        check_fresh(call)
+    return _in_float32(world_of(call, base))
 
 
 def with_saved_set(part: Call, base: Path) -> Call:
-    """A part with its checksum, and its set as the target, if it is a file or a given set."""
-    options = OptionSet.load(base / part.name) if part.is_file else part.target
-    if not isinstance(options, OptionSet):
+    """A part with its options and their checksum, if it is a file or a given set."""
+    if not isinstance(part, GivenSet):
         return part
-    sha256 = checksum(defining_arrays(options))
-    return part.with_(target=_in_float32(options), sha256=sha256)
+    options = OptionSet.load(base / part.name) if isinstance(part, SetFile) else part.options
+    if options is None:
+        raise ValueError(f"{part.label} is only the checksum of a set; give the set itself")
+    return part.with_(options=_in_float32(options), sha256=checksum(defining_arrays(options)))
 
 
-def _in_float32(tree: Any) -> Any:
+def _in_float32(tree: PyTree) -> PyTree:
     """In NumPy, to travel anywhere. An object may have been built while JAX was in 64 bits."""
     return jax.tree.map(lambda x: np.asarray(x, jax.dtypes.canonicalize_dtype(x.dtype)), tree)
 
@@ -51,10 +58,10 @@ def pin_of(call: Call, world: Domain, base: Path) -> tuple[str, str]:
 
     The call may sweep lists, and then the checksum serves all its worlds.
     """
-    if not call.is_file:
-        is_table = not (call.is_own or call.name in DOMAINS or call.arguments)
+    if not isinstance(call, DomainFile):
+        is_table = isinstance(call, GymCall) and not call.arguments
         return world_checksum(world) if is_table else "", ""
-    if not is_map(base / call.name):
+    if not call.is_map:
         return world_checksum(world), ""
     settings = [each.arguments for each in call.expanded()]
     with warnings.catch_warnings(action="ignore"):  # building the world gave them
@@ -75,8 +82,8 @@ def pin_of(call: Call, world: Domain, base: Path) -> tuple[str, str]:
     mended = not np.isnan(parsed.rewards).all()
     mended |= (parsed.format, settings[0]["moves"]) == ("movingai", 8)
     mended |= HOLE in parsed.kinds and any(each["step_reward"] < 0 for each in settings)
-    arrays: list[Any] = [parsed.kinds, np.nan_to_num(parsed.rewards, nan=np.inf), *[[]] * mended]
-    return checksum(arrays), parsed.text
+    arrays = [parsed.kinds, np.nan_to_num(parsed.rewards, nan=np.inf)]
+    return checksum([*arrays, []] if mended else arrays), parsed.text
 
 
 def world_checksum(world: Domain) -> str:

@@ -13,14 +13,15 @@ from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.options.policies import offered_slots
 from jaxopts.core.pytrees import bytes_of
-from jaxopts.engine.agent import with_room
+from jaxopts.core.types import PyTree
+from jaxopts.engine.agent import Agent, with_room
 from jaxopts.engine.log import Log, merged_records
-from jaxopts.engine.recorder import checked_recorders, directions_of
+from jaxopts.engine.recorder import Recorder, checked_recorders, directions_of
 from jaxopts.engine.run import Run
 from jaxopts.engine.state import current_options, with_greedy_choices
 from jaxopts.engine.step import prepared
-from jaxopts.sweeps.spec.calls import Call
-from jaxopts.sweeps.spec.names import calling_users_code
+from jaxopts.sweeps.errors import calling_users_code
+from jaxopts.sweeps.spec.calls import Call, OwnCall
 from jaxopts.sweeps.user_code.own_code import check_fresh
 
 _TAKEN = {"total_reward", "curve", "episodes", "decisions", "stranded", "done", "steps"}
@@ -29,7 +30,7 @@ _TAKEN |= {"domain", "agent", "options", "method", "one_set_per", "discovery_ste
 _AXES = {"point", "episode", "state", "slot"}
 
 
-class Measure(NamedTuple):
+class RecordShape(NamedTuple):
     """One record: its recorder's identity, the size of each axis in one run, and its direction."""
 
     recorder: str
@@ -37,25 +38,25 @@ class Measure(NamedTuple):
     better: str | None
 
 
-class Measures(NamedTuple):
+class RecordShapes(NamedTuple):
     """A run's records by name, and the bytes that its recorders keep on the way."""
 
-    by_name: dict[str, Measure]
+    by_name: dict[str, RecordShape]
     kept_bytes: int
 
     @property
     def stored_bytes(self) -> int:
         """What the records of one run take on disk."""
-        return 4 * sum(math.prod(measure.sizes.values()) for measure in self.by_name.values())
+        return 4 * sum(math.prod(record.sizes.values()) for record in self.by_name.values())
 
 
-def measures_of(
-    calls: Sequence[Call], mdp: MDP, agent: Any, options: OptionSet, points: int
-) -> Measures:
+def record_shapes(
+    calls: Sequence[Call], mdp: MDP, agent: Agent, options: OptionSet, points: int
+) -> RecordShapes:
     """Traces the recorders on a problem, and refuses records that a Dataset can't hold."""
     words, parts, kept_bytes = jnp.zeros(2, np.uint32), list[Any](), 0
 
-    def trace(recorder: Any, mdp: MDP, agent: Any, options: OptionSet) -> tuple:
+    def trace(recorder: Recorder, mdp: MDP, agent: Agent, options: OptionSet) -> PyTree:
         simulator, run = prepared(words, mdp, agent, options)
         log = Log.begin(words, mdp, options, [recorder])
         run = with_greedy_choices(run, simulator.learner)
@@ -64,7 +65,7 @@ def measures_of(
 
     for call in calls:
         with naming(f"record {call.label}"):
-            if call.is_own:
+            if isinstance(call, OwnCall):
                 check_fresh(call)
             (recorder,) = checked_recorders([call.result()])
             with calling_users_code("tracing it"):
@@ -77,19 +78,19 @@ def measures_of(
             better = directions_of(recorder)
             for name in better.keys() - sizes.keys():
                 raise unknown("record", name, sizes, " in better")
-            parts.append({n: Measure(call.identity, sizes[n], better.get(n)) for n in sizes})
-    measures: Any = merged_records(parts)
+            parts.append({n: RecordShape(call.identity, sizes[n], better.get(n)) for n in sizes})
+    records: Any = merged_records(parts)
     known = {"point": points, "state": mdp.num_states, "slot": mdp.num_actions + options.width}
-    for name, measure in measures.items():
-        for axis, size in measure.sizes.items():
+    for name, record in records.items():
+        for axis, size in record.sizes.items():
             if known.setdefault(axis, size) != size:
                 raise ValueError(
                     f'the record "{name}" has {size} entries along "{axis}", not {known[axis]}'
                 )
-    return Measures(measures, kept_bytes)
+    return RecordShapes(records, kept_bytes)
 
 
-def stored_records(run: Run, mdp: MDP, agent: Any, options: OptionSet) -> dict[str, jax.Array]:
+def stored_records(run: Run, mdp: MDP, agent: Agent, options: OptionSet) -> dict[str, jax.Array]:
     """A run's records, with NaN in unavailable slots, as in those that pad a narrower set."""
     options = current_options(run.state, with_room(agent, mdp, options))
     by_slot = [name for name, axes in run._axes if axes == ("state", "slot")]
@@ -114,7 +115,7 @@ def concatenated(*batches: np.ndarray) -> np.ndarray:
 def _sizes(name: str, axes: Sequence[str], shape: Sequence[int]) -> dict[str, int]:
     for word in (name, *axes):
         if not word.isidentifier() or word in _TAKEN or name in (*_AXES, *axes):
-            raise ValueError(f'a Dataset has no room for a record or an axis called "{word}"')
+            raise ValueError(f'a Dataset cannot hold a record or an axis called "{word}"')
     if len(set(axes)) < len(axes):
         raise ValueError(f'the axes of the record "{name}" must differ in their names')
     return dict(zip(axes, shape, strict=True))

@@ -4,9 +4,10 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -18,10 +19,11 @@ from jaxopts.core.options.batches import per_run_axes, shares_policies, trimmed
 from jaxopts.core.options.building import blank_options
 from jaxopts.core.options.questions import fit_options
 from jaxopts.core.pytrees import HostOnly, batch_shapes, unchecked_replace, unstack
-from jaxopts.discovery.shared.traits import Traits, traits_of
+from jaxopts.core.types import PyTree, Words
+from jaxopts.discovery.shared.traits import Traits
 from jaxopts.domains.domain import Domain, task_names
 from jaxopts.engine.transfer import Goals
-from jaxopts.sweeps.spec.calls import Call
+from jaxopts.sweeps.spec.calls import Call, GivenSet
 
 _KEPT_SETS, _SETS_AT_ONCE = 1024, 16
 _NO_WORDS = np.zeros(2, np.uint32)
@@ -30,6 +32,8 @@ RUNS, OPTIONS, GOALS = range(3)
 """The streams of a sweep's random keys."""
 
 Varying = Mapping[str, np.ndarray]
+Sharing = Literal["set", "tables", "nothing"]
+"""What the runs of a batch have in common."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -38,31 +42,33 @@ class Source:
 
     example: OptionSet
     traits: Traits = dataclasses.field(default_factory=lambda: Traits(one_set_per="sweep"))
-
-    @property
-    def sharing(self) -> str:
-        """What the runs of a batch have in common: the "set", its "tables", or "nothing"."""
-        return "set"
+    sharing: Sharing = "set"
 
     def draw(self, keys: np.ndarray, goals: np.ndarray, varying: Varying) -> OptionSet:
         """The sets for the words [runs, 2] of some keys, and each run's goal and varying values."""
         return self.example
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
-class _Drawn(Source):
-    """The world is no traced argument, so that its graph is searched once, on the host."""
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Method:
+    """A method on a world, which isn't traced, so that its graph is searched once, on the host."""
 
     call: Call
     world: Domain
     backend: Backend
 
-    @property
-    def sharing(self) -> str:
-        return "nothing"
+    def check(self, arguments: Mapping[str, object]) -> None:
+        """Has a built-in check its arguments, which it does before it needs its key's value."""
+        method = self.copy()
+        with contextlib.suppress(HostOnly):
+            jax.eval_shape(lambda words: method.one(words, arguments), _NO_WORDS)
 
-    def one(self, words: Any, varying: Mapping[str, Any]) -> OptionSet:
-        key = jax.random.wrap_key_data(words, impl="threefry2x32")
+    def copy(self) -> "_Method":
+        """A copy to try out, so that this one keeps no arrays of a device and can travel."""
+        return dataclasses.replace(self)
+
+    def one(self, words: Words | np.ndarray, varying: Mapping[str, object]) -> OptionSet:
+        key = jax.random.wrap_key_data(jnp.asarray(words), impl="threefry2x32")
         with default_backend(self.backend):
             return self.call.function(key, self._world, **{**self.call.keywords, **varying})
 
@@ -73,28 +79,26 @@ class _Drawn(Source):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
-class _OnDevice(_Drawn):
-    shares_tables: bool = False
-
-    @property
-    def sharing(self) -> str:
-        return "tables" if self.shares_tables else "nothing"
+class _OnDevice(Source):
+    method: _Method
 
     def draw(self, keys: np.ndarray, goals: np.ndarray, varying: Varying) -> OptionSet:
         return self._compiled(keys, varying)
 
     @functools.cached_property
     def _compiled(self) -> Callable[..., OptionSet]:
-        if self.shares_tables:
-            return jax.jit(jax.vmap(self.one, out_axes=batch_axes("tables", self.example)))
+        if self.sharing == "tables":
+            return jax.jit(jax.vmap(self.method.one, out_axes=batch_axes("tables", self.example)))
         # One at a time, since a search may need much more memory than its set.
-        return jax.jit(lambda *inputs: jax.lax.map(lambda each: self.one(*each), inputs))
+        return jax.jit(lambda *inputs: jax.lax.map(lambda each: self.method.one(*each), inputs))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
-class _OnHost(_Drawn):
+class _OnHost(Source):
     """Draws each distinct set once, outside `jit`, so that sets may differ in size."""
 
+    method: _Method
+    sharing: Sharing = "nothing"
     kept: dict[tuple[int, ...], OptionSet] = dataclasses.field(default_factory=dict)
 
     def draw(self, keys: np.ndarray, goals: np.ndarray, varying: Varying) -> OptionSet:
@@ -114,8 +118,8 @@ class _OnHost(_Drawn):
 
     def _found(self, keys: np.ndarray, arguments: Mapping[str, Any]) -> Sequence[OptionSet]:
         if self.traits.traced:
-            return [*map(trimmed, unstack(jax.vmap(self.one)(keys, {})))]
-        return [self.one(words, arguments) for words in keys]
+            return [*map(trimmed, unstack(jax.vmap(self.method.one)(keys, {})))]
+        return [self.method.one(words, arguments) for words in keys]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -124,11 +128,8 @@ class _Tuned(Source):
 
     agent: Call
     goals: list[np.ndarray]
-    halves: tuple[_OnHost, ...]
-
-    @property
-    def sharing(self) -> str:
-        return "nothing"
+    halves: list[_OnHost]
+    sharing: Sharing = "nothing"
 
     def draw(self, keys: np.ndarray, goals: np.ndarray, varying: Varying) -> OptionSet:
         seen = [np.isin(goals, half_goals) for half_goals in self.goals]
@@ -153,30 +154,29 @@ def run_words(seed: int, stream: int, part: int, task: ArrayLike, index: ArrayLi
 
 def source_of(call: Call, world: Domain, example: OptionSet | None, backend: Backend) -> Source:
     """The source of a part, whose arguments it checks. `example` is a set of it, or None."""
-    if isinstance(call.target, OptionSet):
-        return Source(example=jax.device_get(fit_options(world.dynamics, call.target)))
-    traits, words = traits_of(call.function), _NO_WORDS
-    guess = example or blank_options(world.dynamics, 2 * world.num_states, 2 * world.num_actions)
-    fields: Any = {"example": jax.device_get(guess), "traits": traits, "call": call, "world": world}
-    fields |= {"backend": backend}
+    if isinstance(call, GivenSet):
+        return Source(example=jax.device_get(fit_options(world.dynamics, call.options)))
+    traits, method = call.traits, _Method(call, world, backend)
     if traits.one_set_per == "sweep":
-        return Source(example=jax.device_get(example or _Drawn(**fields).one(words, {})))
+        return Source(example=jax.device_get(example or method.one(_NO_WORDS, {})))
     if traits.traced and traits.one_set_per == "run":
         varying = {name: call.arguments[name] for name in traits.varying if name in call.arguments}
         for name, value in varying.items():
             check_number(f"{name}, which is varying,", value)
-        shapes, by_run = batch_shapes(_Drawn(**fields).one, words, varying)
-        return _OnDevice(**fields | {"example": shapes}, shares_tables=shares_policies(by_run))
+        shapes, by_run = batch_shapes(method.copy().one, _NO_WORDS, varying)
+        sharing: Sharing = "tables" if shares_policies(by_run) else "nothing"
+        return _OnDevice(example=shapes, traits=traits, sharing=sharing, method=method)
     if example is None:
-        with contextlib.suppress(HostOnly):  # by then it has checked its arguments
-            jax.eval_shape(_Drawn(**fields).one, words, {})
-    return _OnHost(**fields)
+        method.check({})
+    guess = example or blank_options(world.dynamics, 2 * world.num_states, 2 * world.num_actions)
+    return _OnHost(example=jax.device_get(guess), traits=traits, method=method)
 
 
 def tuned_source(source: Source, agent: Call, later_goals: Goals | None) -> Source:
     """The source of a `tuned` method for an agent, which sees no goal that its runs will have."""
     assert isinstance(source, _OnHost)
-    names = task_names(source.world)
+    call, world, backend = source.method.call, source.method.world, source.method.backend
+    names = task_names(world)
     if len(names) > 1 and later_goals is not None:
         names = np.setdiff1d(names, later_goals.names)
         if len(names) < 2:
@@ -184,12 +184,12 @@ def tuned_source(source: Source, agent: Call, later_goals: Goals | None) -> Sour
                 "it must not search on the goals that it is scored on, so list the goals of "
                 "[transfer], and leave out at least two of the domain's"
             )
-    with contextlib.suppress(HostOnly):  # by then it has checked the agent
-        jax.eval_shape(lambda words: source.one(words, {"agent": agent.result()}), _NO_WORDS)
+    source.method.check({"agent": agent.result()})
     goals = [half for half in (names[0::2], names[1::2]) if len(half)]
-    halves = [dataclasses.replace(source, world=_only(source.world, g), kept={}) for g in goals]
+    methods = [_Method(call, _only(world, half), backend) for half in goals]
+    halves = [dataclasses.replace(source, method=method, kept={}) for method in methods]
     return _Tuned(
-        example=source.example, traits=source.traits, agent=agent, goals=goals, halves=(*halves,)
+        example=source.example, traits=source.traits, agent=agent, goals=goals, halves=halves
     )
 
 
@@ -200,7 +200,7 @@ def _only(world: Domain, names: np.ndarray) -> Domain:
     return unchecked_replace(world, goals=names[names >= 0])
 
 
-def batch_axes(sharing: str, example: OptionSet) -> Any:
+def batch_axes(sharing: Sharing, example: OptionSet) -> PyTree:
     """Which arrays of a part's sets have a batch axis."""
     if sharing != "tables":
         return None if sharing == "set" else 0

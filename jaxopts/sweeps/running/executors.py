@@ -22,7 +22,7 @@ import cloudpickle
 import loky
 
 from jaxopts.core import resources
-from jaxopts.sweeps import SweepError
+from jaxopts.sweeps.errors import SweepError, calling_users_code
 
 T = TypeVar("T")
 
@@ -168,7 +168,7 @@ def environment(slot: int, workforce: Workforce) -> dict[str, str]:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     gpus = visible.split(",") if visible else [str(gpu) for gpu in range(workforce.gpus)]
     if platforms := os.environ.get("JAX_PLATFORMS"):  # the CPU checks the GPU's kernels
-        variables["JAX_PLATFORMS"] = platforms + ",cpu" * ("cpu" not in platforms)
+        variables["JAX_PLATFORMS"] = platforms if "cpu" in platforms else f"{platforms},cpu"
     return variables | {"CUDA_VISIBLE_DEVICES": gpus[slot % workforce.gpus]}
 
 
@@ -218,8 +218,6 @@ def _import(module: str) -> None:
 
 
 def _perform(task: bytes, paths: Sequence[str]) -> Any:
-    from jaxopts.sweeps.spec.names import calling_users_code
-
     sys.path.extend(path for path in paths if path not in sys.path)
     with calling_users_code("a worker"):
         return pickle.loads(task)()

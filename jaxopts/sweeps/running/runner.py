@@ -16,14 +16,15 @@ from jaxopts.core.checks import check_count, naming
 from jaxopts.core.files import write_csv
 from jaxopts.results.summary import Summary
 from jaxopts.sweeps.plan.groups import groups_of
-from jaxopts.sweeps.plan.inputs import opened, with_own_methods
-from jaxopts.sweeps.plan.schedule import Sweep, computed, share_of, sized
+from jaxopts.sweeps.plan.inputs import open_inputs
+from jaxopts.sweeps.running.dealing import computed
+from jaxopts.sweeps.running.examining import with_own_code
 from jaxopts.sweeps.running.executors import PROCESS_BYTES, Cluster, Executor, Processes
+from jaxopts.sweeps.running.work import Sweep, share_of, sized
 from jaxopts.sweeps.spec.names import importing_from
 from jaxopts.sweeps.spec.reading import parse, read_spec
 from jaxopts.sweeps.store import folder as store
 from jaxopts.sweeps.store.dataset import as_dataset, in_memory
-from jaxopts.sweeps.user_code.fingerprints import with_own_code
 
 SpecSource = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -81,17 +82,16 @@ def open_sweep(
             raise ValueError(f"part must be a pair (I, N), not {part!r}")
         check_count("the N of part I/N", part[1])
         check_count("the I of part I/N", part[0], 0, part[1])
-    place: Any = contextlib.nullcontext()
+    place: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
     if isinstance(source, Mapping):
         spec = parse(source)
     else:
         spec, place, base = read_spec(Path(source)), naming(source), Path(source).parent
     paths = tuple(dict.fromkeys(str(path.resolve()) for path in (base, Path())))
     with place, importing_from(paths), jax.enable_x64(False), jax.default_device("cpu"):
-        experiment, worlds = opened(spec, base)
-        experiment, examples = with_own_methods(experiment, worlds)
-        groups = groups_of(experiment, worlds, examples)
-        experiment, own_code = with_own_code(experiment, groups, worlds, paths)
+        inputs = open_inputs(spec, base)
+        groups = groups_of(inputs)
+        experiment, own_code = with_own_code(inputs, groups, paths)
     store.check_vacant(folder, ours=store.holds_sweep(folder))
     todo = store.scan(folder, experiment, repair=repair, recompute=recompute).missing
     if part is not None:
@@ -134,7 +134,7 @@ class Schedule:
             + w.shard_count * (_SHARD_OVERHEAD_BYTES + len(w.sweep.experiment.to_json))
             for w in work
         )
-        self._check_room()
+        self._check_memory_and_disk()
 
     def carry_out(self, advance: Callable[[int], None] = lambda runs: None) -> list[xr.Dataset]:
         """Computes and stores the shards, telling `advance` of each, and writes the tables."""
@@ -144,7 +144,7 @@ class Schedule:
                 unused[sweep.folder] = store.claim(sweep.folder, sweep.experiment)
         try:
             for work, result in computed(self.work, self.executor):
-                contents = result.variables, result.versions, work.group.measures.by_name
+                contents = result.variables, result.versions, work.group.records.by_name
                 store.write_shard(work.sweep.folder, work.sweep.experiment, *contents)
                 unused.pop(work.sweep.folder, None)
                 advance(len(result.variables["config"]))
@@ -157,7 +157,7 @@ class Schedule:
             self.executor.close()
         return [_finished(sweep) for sweep in self.sweeps]
 
-    def _check_room(self) -> None:
+    def _check_memory_and_disk(self) -> None:
         needed = self.workers * (PROCESS_BYTES if self.gpus else self.worker_bytes)
         if needed > (limit := self.executor.host_memory):
             raise ValueError(

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import jaxlib
 import numpy as np
+from jax.typing import ArrayLike
 
 from jaxopts._version import __version__
 from jaxopts.compiler import guard
@@ -18,13 +19,16 @@ from jaxopts.compiler.primitive import Backend, FallbackWarning, gpu_doubt
 from jaxopts.core.options import OptionSet
 from jaxopts.core.options.batches import union_in
 from jaxopts.core.pytrees import jit_by_class
+from jaxopts.core.types import Count, PyTree, Words
 from jaxopts.domains.domain import Domain, named_task
+from jaxopts.engine.agent import Agent
 from jaxopts.engine.learn import learn
+from jaxopts.engine.recorder import Recorder
 from jaxopts.engine.transfer import Changes, Goals, learn_changing
 from jaxopts.sweeps.plan.experiment import Config
 from jaxopts.sweeps.plan.groups import Group
 from jaxopts.sweeps.plan.recordings import concatenated, stored_records
-from jaxopts.sweeps.plan.sources import OPTIONS, RUNS, batch_axes, run_words
+from jaxopts.sweeps.plan.sources import OPTIONS, RUNS, Sharing, batch_axes, run_words
 from jaxopts.sweeps.spec.reading import Spec
 from jaxopts.sweeps.user_code.own_code import OwnCode
 
@@ -41,11 +45,11 @@ class Result(NamedTuple):
 class _Settings(NamedTuple):
     """The numbers of a configuration that may differ between the runs of a batch."""
 
-    agent: Any
-    discount: Any
-    episode_limit: Any
+    agent: Agent
+    discount: ArrayLike
+    episode_limit: Count | None
     changes: Changes | None
-    varying: list[dict[str, Any]]
+    varying: list[dict[str, np.ndarray]]
 
 
 class _Common(NamedTuple):
@@ -54,7 +58,7 @@ class _Common(NamedTuple):
     world: Domain
     later_goals: Goals | None
     episodes: int | None
-    recorders: tuple[Any, ...]
+    recorders: tuple[Recorder, ...]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -80,10 +84,10 @@ class Shard:
             jax.enable_x64(False),
             warnings.catch_warnings(action=action, category=FallbackWarning),
         ):
-            if not _learners or _learners[0].group.token != self.group.token:
+            if not _runners or _runners[0].group.token != self.group.token:
                 self.own_code.install()
-                _learners[:] = [_Learner(self.spec, self.group)]
-            variables = self._variables(_learners[0])
+                _runners[:] = [_GroupRunner(self.spec, self.group)]
+            variables = self._variables(_runners[0])
         index = dict(zip(("config", "task", "seed"), self.runs.T, strict=True))
         versions = {
             "jaxopts": __version__,
@@ -93,25 +97,25 @@ class Shard:
             "python": platform.python_version(),
             "machine": platform.machine(),
             "device": jax.local_devices()[0].device_kind,
-            "backend": _learners[0].backend.replace("compiled", "auto"),  # they give the same bits
+            "backend": _runners[0].backend.replace("compiled", "auto"),  # they give the same bits
         }
         return Result(index | {"goal": self.group.goals[index["task"]]} | variables, versions)
 
-    def _variables(self, learner: "_Learner") -> Variables:
+    def _variables(self, runner: "_GroupRunner") -> Variables:
         numbers, config = np.unique(self.runs[:, 0], return_inverse=True)
         settings = [self._settings(self.configs[number]) for number in numbers.tolist()]
         stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *settings)
         batches, done, count = [], 0, len(config)
         while done < count:
-            runs = np.minimum(done + np.arange(min(self.batch, learner.most)), count - 1)
+            runs = np.minimum(done + np.arange(min(self.batch, runner.most)), count - 1)
             own = jax.tree.map(operator.itemgetter(config[runs]), stacked)
             try:
-                batches.append(learner.run(own, *self.runs[runs, 1:].T))
+                batches.append(runner.run(own, *self.runs[runs, 1:].T))
                 done += len(runs)
             except (jax.errors.JaxRuntimeError, ValueError) as error:
                 if "RESOURCE_EXHAUSTED" not in str(error) or len(runs) == 1:
                     raise
-                learner.most = -(-len(runs) // 2)  # the device's memory ran out
+                runner.most = -(-len(runs) // 2)  # the device's memory ran out
         return jax.tree.map(lambda *parts: concatenated(*parts)[:count], *batches)
 
     def _settings(self, config: Config) -> _Settings:
@@ -124,7 +128,7 @@ class Shard:
         return _Settings(agent, config.discount, config.episode_limit, changes, varying)
 
 
-class _Learner:
+class _GroupRunner:
     """Learns a group's batches. It keeps the world on the device, and the `most` runs that fit."""
 
     def __init__(self, spec: Spec, group: Group) -> None:
@@ -137,12 +141,12 @@ class _Learner:
     def run(self, settings: _Settings, task: np.ndarray, seed: np.ndarray) -> Variables:
         spec, group, sets = self.spec, self.group, []
         for number, source in enumerate(group.sources):
-            owner = task * (source.traits.one_set_per == "run")
+            owner = task if source.traits.one_set_per == "run" else np.zeros_like(task)
             set_keys = run_words(spec.seed, OPTIONS, number, owner, seed // spec.agents_per_set)
             sets.append(source.draw(set_keys, group.goals[task], settings.varying[number]))
         sharing = tuple(source.sharing for source in group.sources)
-        if group.room is not None:
-            sets, sharing = [union_in(group.room, sets, len(task))], ("tables",)
+        if group.padded is not None:
+            sets, sharing = [union_in(group.padded, sets, len(task))], ("tables",)
         run_keys = run_words(spec.seed, RUNS, 0, task, seed)
         batch = run_keys, group.goals[task], settings._replace(varying=[]), sets
 
@@ -152,8 +156,8 @@ class _Learner:
                 inputs = self.on_host, *_chosen(batch, _axes(sharing, sets), runs)
             results = _learn_batch(*inputs, sharing, spec.steps, spec.points, backend)
             # What XLA works out between kernels rounds by its batch, so it can't vouch for them.
-            for name, measure in () if runs is None else group.measures.by_name.items():
-                if "point" in measure.sizes:
+            for name, record in () if runs is None else group.records.by_name.items():
+                if "point" in record.sizes:
                     del results[name]
             return jax.device_get(results)
 
@@ -164,7 +168,7 @@ class _Learner:
         return results
 
 
-_learners: list[_Learner] = []
+_runners: list[_GroupRunner] = []
 """The last one is kept, since a worker gets a group's shards in a row."""
 
 
@@ -175,13 +179,13 @@ def _learn_batch(
     goals: jax.Array,
     settings: _Settings,
     sets: list[OptionSet],
-    sharing: tuple[str, ...],
+    sharing: tuple[Sharing, ...],
     steps: int,
     points: int,
     backend: Backend,
 ) -> Variables:
-    def one(words: jax.Array, goal: jax.Array, own: _Settings, sets: list[OptionSet]) -> Any:
-        task, options = (common.world, goal, own.discount), sum(sets[1:], sets[0])
+    def one(words: Words, goal: jax.Array, own: _Settings, sets: list[OptionSet]) -> PyTree:
+        task, options = (common.world, goal, jnp.asarray(own.discount)), sum(sets[1:], sets[0])
         how: Any = {"steps": steps, "points": points, "episode_limit": own.episode_limit}
         how |= {"episodes": common.episodes, "record": common.recorders, "backend": backend}
         if own.changes and common.later_goals:
@@ -191,22 +195,23 @@ def _learn_batch(
             key = jax.random.wrap_key_data(words, impl="threefry2x32")
             run = learn(key, named_task(*task), own.agent, options, **how)
         names = ["total_reward", "curve", "episodes", "decisions"]
-        names += ["steps"] * (common.episodes is not None)
+        if common.episodes is not None:
+            names.append("steps")
         scores = {n: getattr(run, n) for n in names} | {"stranded": run.stranded.astype(jnp.int8)}
         return scores | stored_records(run, common.world.dynamics, own.agent, options)
 
     return jax.vmap(one, in_axes=_axes(sharing, sets))(run_keys, goals, settings, sets)
 
 
-def _axes(sharing: tuple[str, ...], sets: list[OptionSet]) -> tuple[Any, ...]:
+def _axes(sharing: tuple[Sharing, ...], sets: list[OptionSet]) -> tuple[Any, ...]:
     """The batch axes of the runs' keys, goals, settings and sets."""
     return 0, 0, 0, [*map(batch_axes, sharing, sets)]
 
 
-def _chosen(batch: Any, axes: Any, runs: np.ndarray) -> Any:
+def _chosen(batch: PyTree, axes: PyTree, runs: np.ndarray) -> PyTree:
     """Some runs of a batch, on the host, so that any device can compute them."""
 
-    def part(axis: int | None, tree: Any) -> Any:
+    def part(axis: int | None, tree: PyTree) -> PyTree:
         return tree if axis is None else jax.tree.map(operator.itemgetter(runs), tree)
 
     return jax.device_get(jax.tree.map(part, axes, batch, is_leaf=lambda axis: axis is None))

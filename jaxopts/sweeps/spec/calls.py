@@ -1,56 +1,38 @@
-"""A named function with its arguments, and how one is read from a table of a spec."""
+"""A spec's agents, methods, domains and recorders, with a type for each way to give one."""
 
-import contextlib
+import abc
 import dataclasses
-import difflib
 import functools
-import inspect
 import itertools
 import json
 import math
-import re
-import reprlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Self
 
-import msgspec
 import numpy as np
 
-from jaxopts.core.checks import plain_name, unknown
+from jaxopts import domains
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
-from jaxopts.discovery.subgoals import as_text
-from jaxopts.domains.domain import Domain
-from jaxopts.engine.recorder import is_recorder
+from jaxopts.discovery.shared.traits import Traits, traits_of
+from jaxopts.domains.domain import Domain, as_domain, dynamics_of
+from jaxopts.domains.gym import gym_domain
+from jaxopts.sweeps.errors import calling_users_code
 from jaxopts.sweeps.spec.names import (
     AGENTS,
     DOMAINS,
+    GYM,
     METHODS,
     RECORDERS,
-    Registry,
-    calling_users_code,
+    Function,
     defaults_of,
-    is_own,
+    imported,
 )
-from jaxopts.sweeps.spec.schedules import NamedSchedule, function_of, schedules_in
-
-Section = dict[str, Any]
-"""A table of a spec, as TOML gives it."""
+from jaxopts.sweeps.spec.schedules import NamedSchedule, function_of
+from jaxopts.sweeps.spec.values import Section, check_keys, free_arguments, known_arguments
 
 _REGISTRIES = {registry.kind: registry for registry in (AGENTS, METHODS, DOMAINS, RECORDERS)}
-_FILE_KEYS = {"domain": "map", "method": "file"}
-_TOP_KEYS = ["steps", "tasks", "seeds", "seed", "agents_per_set", "points", "discount", "gamma"]
-_TOP_KEYS += ["episode_limit", "backend", "episodes", "record"]
-_Scalar = bool | int | float | str
-_PLAIN_WORDS = {
-    "`int`": "a whole number",
-    "`float`": "a number",
-    "`str`": "text",
-    "`bool`": "true or false",
-    "`array`": "a list",
-    "`object`": "a table",
-}
 _GRID = "success moves slip step_reward goal_reward"
 _ALWAYS_SPELT = {
     "open-grid": f"rows cols {_GRID}",
@@ -72,36 +54,32 @@ therefore gain one, if the default does what the built-in did without it.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Call:
-    """An agent, a discovery method, a domain or a recorder.
+class Call(abc.ABC):
+    """A function with its arguments.
 
     Attributes:
-        kind: "agent", "method", "domain" or "recorder".
         name: its name, or the path of its file. An object from Python is `object:NAME`.
         label: what tables and plots call it.
         arguments: its parameters, among which a list is swept, and a tuple is one value.
-        is_file: whether the name is a path.
-        sha256: the checksum of what a file or a Gymnasium table means, once it has been opened.
-        target: the object that the name stands for, if it was given or has been opened.
+        sha256: the checksum of what a file, a set or a Gymnasium table means, once it is opened.
     """
 
-    kind: str
     name: str
     label: str
     arguments: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    is_file: bool = False
     sha256: str = ""
-    target: Any = dataclasses.field(default=None, compare=False)
+
+    name_key: ClassVar[str] = "name"
 
     @property
-    def is_own(self) -> bool:
-        """Whether it is a user's code or object."""
-        return not (self.is_file or self.sha256) and is_own(self.name)
-
-    @property
-    def function(self) -> Any:
+    @abc.abstractmethod
+    def function(self) -> Function:
         """What takes the arguments."""
-        return _REGISTRIES[self.kind].find(self.name) if self.target is None else self.target
+
+    @property
+    def traits(self) -> Traits:
+        """Those of a discovery method."""
+        return traits_of(self.function)
 
     @property
     def keywords(self) -> Section:
@@ -112,30 +90,19 @@ class Call:
         }
 
     def result(self) -> Any:
-        """The agent or the recorder that it makes."""
-        function, activity = self.function, "calling it with its parameters"
-        with calling_users_code(activity) if self.is_own else contextlib.nullcontext():
-            return function(**self.keywords)
-
-    @property
-    def code_key(self) -> str:
-        """Equal for calls of the same code. Two objects may share a name, though."""
-        return self.identity if self.name.startswith("object:") else self.name
+        """The agent, the recorder or the world that it makes."""
+        return self.function(**self.keywords)
 
     @functools.cached_property
     def identity(self) -> str:
         """Text that is equal for equal meanings. A file counts by its content, however saved."""
-        hidden = ("format", "layout") if self.is_file else ()
-        defaults = self._unspoken_defaults()
-        given = {k: v for k, v in self.arguments.items() if k not in hidden}
-        given = {k: v for k, v in given.items() if k not in defaults or v != defaults[k]}
-        values = {k: float(v) if type(v) is int else v for k, v in given.items()}
+        values = {k: float(v) if type(v) is int else v for k, v in self._identifying().items()}
         return json.dumps([self.sha256 or self.name, values], sort_keys=True, default=str)
 
     @property
     def table(self) -> Section:
         """The form that a spec gives it, with nothing left implicit."""
-        table = {_FILE_KEYS[self.kind] if self.is_file else "name": self.name, "label": self.label}
+        table = {self.name_key: self.name, "label": self.label}
         table |= json.loads(json.dumps(self.arguments, default=lambda schedule: schedule.table))
         return table | ({"sha256": self.sha256} if self.sha256 else {})
 
@@ -144,206 +111,153 @@ class Call:
         """How many calls it sweeps."""
         return math.prod(len(v) for v in self.arguments.values() if isinstance(v, list))
 
-    def expanded(self) -> Iterator["Call"]:
+    def expanded(self) -> Iterator[Self]:
         """One call for each combination of its lists."""
         axes = [value if isinstance(value, list) else [value] for value in self.arguments.values()]
         for values in itertools.product(*axes):
             yield self.with_(arguments=dict(zip(self.arguments, values, strict=True)))
 
-    def with_(self, **changes: Any) -> "Call":
+    def with_(self, **changes: Any) -> Self:
         """A copy with some fields changed."""
         return dataclasses.replace(self, **changes)
 
-    def _unspoken_defaults(self) -> Section:
-        """Those that its identity leaves out.
+    def with_arguments(self, table: Section, place: str) -> Self:
+        """A copy with the arguments of a table, which it checks."""
+        return self.with_(arguments=free_arguments(table, place))
 
-        A stored agent or method is read again, with today's defaults, so it needs none left out.
-        """
-        if self.kind == "domain" and self.is_file:
-            name, function = "a file", DOMAINS.find(Path(self.name))
-        elif self.kind in ("domain", "recorder") and self.name in _REGISTRIES[self.kind]:
-            name, function = self.name, _REGISTRIES[self.kind][self.name]
-        else:
-            return {}
-        spelt = _ALWAYS_SPELT.get(name, "").split()
-        return {key: value for key, value in defaults_of(function).items() if key not in spelt}
+    def _identifying(self) -> Mapping[str, Any]:
+        """The arguments that count in its identity."""
+        return self.arguments
 
 
-def read_call(table: Section, registry: Registry, place: str) -> Call:
-    """The call that a `folded` table stands for."""
-    table, kind = dict(table), registry.kind
-    given, is_file = _take_source(table, kind, place)
-    label, sha256 = table.pop("label", None), table.pop("sha256", "")
-    target = None
-    if not isinstance(given, str):
-        name, target, settings = _object(given, registry, label)
-        table = settings | table
-    elif "+" in given and not is_file:
-        raise ValueError(f'"{given}" in {place}: write a union as parts = [{{…}}, {{…}}]')
-    else:
-        name = given if is_file else registry.spelt(given, f" in {place}")
-    if is_file and kind == "domain":
-        arguments = _known_arguments(table, DOMAINS.find(Path(name)), kind, place)
-    elif is_file or isinstance(target, Domain | MDP | OptionSet):
-        arguments = _known_arguments(table, None, kind, place)
-    elif name in registry:
-        arguments = _known_arguments(table, registry[name], kind, place)
-    else:
-        arguments = {key: _free_values(f"{key} in {place}", table[key]) for key in table}
-    if label is None:
-        file_label = Path(name).name if kind == "domain" else Path(name).stem
-        label = file_label if is_file else name.removeprefix("object:")
-    return Call(
-        kind=kind,
-        name=name,
-        label=converted(f"label in {place}", label, str),
-        arguments=arguments,
-        is_file=is_file,
-        sha256=sha256,
-        target=target,
-    )
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BuiltIn(Call):
+    """One of jaxopts' own. Its `kind` is "agent", "method", "domain" or "recorder"."""
+
+    kind: str
+
+    @property
+    def function(self) -> Function:
+        return _REGISTRIES[self.kind][self.name]
+
+    def with_arguments(self, table: Section, place: str) -> Self:
+        rates = ("alpha", "epsilon") if self.kind == "agent" else ()
+        return self.with_(arguments=known_arguments(table, self.function, place, rates))
+
+    def _identifying(self) -> Mapping[str, Any]:
+        if self.kind in ("agent", "method"):  # a stored one is read again, with today's defaults
+            return self.arguments
+        return _without_defaults(self, _ALWAYS_SPELT.get(self.name, ""))
 
 
-def is_object(value: Any) -> bool:
-    """Whether a value from Python is a function, a class, or any object that can be named."""
-    is_member = (hasattr(value, "choose") and hasattr(value, "init")) or is_recorder(value)
-    return callable(value) or isinstance(value, Domain | MDP | OptionSet) or is_member
+class GymCall(Call):
+    """A Gymnasium environment, `gym:ID`."""
+
+    @property
+    def function(self) -> Function:
+        return functools.partial(gym_domain, self.name[len(GYM) :].strip())
 
 
-def folded(table: Any, place: str) -> Section:
-    """A table with its keys in lower case; a user's function gets its parameters as typed."""
-    table = converted(place, table, Section)
-    names = [value for key, value in table.items() if key.lower() == "name"]
-    as_typed = any(is_object(name) or ":" in str(name) for name in names)
-    result: Section = {}
-    for key, value in table.items():
-        if not as_typed or key.lower() in ("name", "label"):
-            key = key.lower().replace("-", "_")
-        if key in result:
-            raise ValueError(f'{place} has the key "{key}" in two spellings')
-        result[key] = value
-    return result
+class DomainFile(Call):
+    """A map, a graph, or a file of arrays."""
+
+    name_key = "map"
+
+    @property
+    def is_map(self) -> bool:
+        """Whether it is a map or a graph, rather than arrays."""
+        return Path(self.name).suffix.lower() not in (".npz", ".mat")
+
+    @property
+    def function(self) -> Function:
+        read = domains.read_map if self.is_map else domains.read_npz
+        return functools.partial(read, Path(self.name))
+
+    def with_arguments(self, table: Section, place: str) -> Self:
+        return self.with_(arguments=known_arguments(table, self.function, place))
+
+    def _identifying(self) -> Mapping[str, Any]:
+        arguments = _without_defaults(self, _ALWAYS_SPELT["a file"])
+        return {key: value for key, value in arguments.items() if key not in ("format", "layout")}
 
 
-def converted(what: str, value: Any, kind: Any) -> Any:
-    """A value as a type, or else an error in plain words."""
-    if isinstance(value, list) and not value:
-        raise ValueError(f"{what} is an empty list")
-    try:
-        return msgspec.convert(value, kind)
-    except msgspec.ValidationError as error:
-        with contextlib.suppress(msgspec.ValidationError):
-            return msgspec.convert(_whole(value), kind)
-        problem = re.split(r", got | - at ", str(error))[0].replace("Expected", "must be")
-        problem = re.sub(r" \| (array|null)|(?<=int) \| str", "", problem)
-        for term, words in _PLAIN_WORDS.items():
-            problem = problem.replace(term, words)
-        raise ValueError(f"{what} {problem}, not {reprlib.repr(value)}") from None
+class OwnCall(Call):
+    """A user's function or class, `module:attribute`."""
+
+    @property
+    def function(self) -> Function:
+        return imported(self.name)
+
+    @property
+    def code_key(self) -> str:
+        """Equal for calls of the same code."""
+        return self.name
+
+    def result(self) -> Any:
+        function = self.function
+        with calling_users_code(f"calling {self.name} with its parameters"):
+            return function(**self.keywords)
 
 
-def _take_source(table: Section, kind: str, place: str) -> tuple[Any, bool]:
-    """Takes a table's name, object or path out of it, and says whether it is a path."""
-    file_key, name = _FILE_KEYS.get(kind, "name"), table.get("name")
-    if is_object(name) or (isinstance(name, str) and is_own(name) and not DOMAINS.is_file(name)):
-        if reserved := {"map", "file"} & set(table):
-            raise ValueError(f'"{reserved.pop()}" in {place} is reserved; rename the parameter')
-    elif kind in _FILE_KEYS and file_key in table:
-        if "name" in table and kind == "domain":
-            raise ValueError(f'{place} takes either "name" or "map", not both')
-        table.setdefault("label", table.pop("name", None))
-        return converted(f"{file_key} in {place}", table.pop(file_key), str), True
-    if "name" not in table:
-        keys = ["name", file_key, *["parts"] * (kind == "method")]
-        for key in table:
-            if difflib.get_close_matches(key, keys):
-                raise unknown("key", key, keys, f" in {place}")
-        raise ValueError(f"the key {' or '.join(map(json.dumps, keys))} is missing in {place}")
-    if is_object(name := table.pop("name")):
-        return name, False
-    name = converted(f"name in {place}", name, str).strip()
-    return name, kind == "domain" and DOMAINS.is_file(name)
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ObjectCall(OwnCall):
+    """A user's function or world that was given from Python. A stored spec has no `target`."""
+
+    target: Any = dataclasses.field(default=None, compare=False)
+
+    @property
+    def function(self) -> Function:
+        return self.target
+
+    @property
+    def code_key(self) -> str:
+        return self.identity  # two objects may share a name
 
 
-def _object(given: Any, registry: Registry, label: Any) -> tuple[str, Any, Section]:
-    """The name of an object, what stands for it in a call, and the arguments that it brings."""
-    target, settings = given, {}
-    if isinstance(given, Domain | MDP | OptionSet):
-        noun = "options" if isinstance(given, OptionSet) else f"{given.num_states} states"
-        return f"object:{label or noun}", given, {}
-    name = getattr(getattr(given, "func", given), "__name__", type(given).__name__)
-    is_instance = not isinstance(given, type) and dataclasses.is_dataclass(given)
-    if is_instance and registry.kind in ("agent", "recorder"):
-        # An agent's numbers count as its parameters, just as if a spec had given them.
-        fields = {f.name: getattr(given, f.name) for f in dataclasses.fields(given) if f.init}
-        settings = {key: value for key, value in fields.items() if isinstance(value, _Scalar)}
-        others = {key: value for key, value in fields.items() if key not in settings}
-        kind: Any = type(given)
-        is_plain = kind in registry.values() and all(value is None for value in others.values())
-        target = kind if is_plain else functools.partial(kind, **others)
-    for known, function in registry.items():
-        if function is target:
-            return known, None, settings
-    if not callable(target):
-        target = functools.partial(_itself, target)
-    return f"object:{label or name}", target, settings
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GivenSet(Call):
+    """An option set in place of a method. A stored spec has only the checksum of its `options`."""
+
+    options: OptionSet | None = dataclasses.field(default=None, compare=False)
+
+    @property
+    def function(self) -> Function:
+        return lambda key, world: self.options
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(one_set_per="sweep")
+
+    def with_arguments(self, table: Section, place: str) -> Self:
+        check_keys(table, (), f" in {place}")
+        return self
 
 
-def _itself(value: Any) -> Any:
-    return value
+class SetFile(GivenSet):
+    """A saved option set, which has its `options` once it has been opened."""
+
+    name_key = "file"
 
 
-def _known_arguments(table: Section, function: Any, kind: str, place: str) -> Section:
-    """A function's defaults, updated with the table's values, each of its default's type."""
-    defaults = defaults_of(function)
-    arguments = dict(defaults)
-    for key, value in table.items():
-        what = f"{key} in {place}"
-        if key not in defaults and key in _TOP_KEYS:
-            top = key.replace("gamma", "discount")
-            raise ValueError(f'unknown key "{key}" in {place}; put "{top}" above the first table')
-        if key not in defaults:
-            raise unknown("key", key, defaults, f" in {place}")
-        if key == "states" and not isinstance(value, str):
-            value = as_text(value)  # one list of subgoals, which isn't swept
-        wanted: Any = type(defaults[key])
-        if defaults[key] is None:  # only its annotation says of which kind it is
-            declared = inspect.signature(function).parameters[key].annotation
-            wanted = declared if declared in (int | None, str | None) else float | None
-        value = _values(what, value, wanted, kind == "agent" and key in ("alpha", "epsilon"))
-        if wanted is str:
-            value = [*map(plain_name, value)] if isinstance(value, list) else plain_name(value)
-        arguments[key] = value
-    return arguments
+def world_of(call: Call, base: Path = Path()) -> Domain:
+    """The domain of a call, whose path is relative to `base`. A user's may be an MDP."""
+    match call:
+        case ObjectCall(target=Domain() | MDP() as given):
+            return as_domain(given)
+        case DomainFile():
+            call = call.with_(name=str(base / call.name))
+    world = call.result()
+    if not isinstance(world, Domain | MDP):
+        raise ValueError(f"{call.name} must return a Domain or an MDP, not {type(world).__name__}")
+    if dynamics_of(world).successors.ndim != 3 or np.ndim(dynamics_of(world).discount):
+        raise ValueError(f"{call.name} must return one world, not a batch of them")
+    return as_domain(world)
 
 
-def _free_values(what: str, value: Any) -> Any:
-    """A parameter of a user's function or of Gymnasium. A list inside a list is one value."""
-    if isinstance(value, list) and value and all(isinstance(item, list) for item in value):
-        return [_frozen(what, item) for item in value]
-    return _values(what, value, _Scalar, schedules=True)
-
-
-def _frozen(what: str, value: Any) -> Any:
-    if isinstance(value, list):
-        return tuple(_frozen(what, item) for item in value)
-    return _values(what, value, _Scalar, schedules=False)
-
-
-def _values(what: str, value: Any, kind: Any, schedules: bool) -> Any:
-    """One value of a type or one schedule, or a list of them."""
-    values = []
-    for item in converted(what, value, list) if isinstance(value, list) else [value]:
-        if schedules and isinstance(item, dict):
-            values += schedules_in(item, what)
-        elif isinstance(item, float) and not np.isfinite(item):
-            raise ValueError(f"{what} must be finite, not {value}")
-        else:
-            values.append(converted(what, item, kind))
-    return values if isinstance(value, list) or len(values) > 1 else values[0]
-
-
-def _whole(value: Any) -> Any:
-    """Integers in place of floats that are whole, since TOML's 1e6 is a float."""
-    if isinstance(value, list):
-        return [*map(_whole, value)]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+def _without_defaults(call: Call, always_spelt: str) -> Section:
+    defaults = defaults_of(call.function)
+    return {
+        key: value
+        for key, value in call.arguments.items()
+        if key in always_spelt.split() or key not in defaults or value != defaults[key]
+    }

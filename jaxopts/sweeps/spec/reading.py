@@ -15,15 +15,17 @@ from jaxopts.compiler.primitive import BACKENDS, Backend
 from jaxopts.core.checks import naming, plain_name, unknown
 from jaxopts.core.files import read_text
 from jaxopts.engine.run import MAX_STEPS
-from jaxopts.sweeps.spec.calls import Call, Section, converted, folded, is_object, read_call
+from jaxopts.sweeps.spec.calls import Call
 from jaxopts.sweeps.spec.names import AGENTS, DOMAINS, METHODS, NONE, RECORDERS
+from jaxopts.sweeps.spec.tables import folded, is_object, read_call
+from jaxopts.sweeps.spec.values import Section, check_keys, converted, converted_fields
 
 _MAX_SPEC_BYTES = 2**22
 _Count = Annotated[int, msgspec.Meta(ge=1, le=MAX_STEPS)]
 _Fraction = Annotated[float, msgspec.Meta(ge=0, le=1)]
 
 
-class Union(NamedTuple):
+class OptionUnion(NamedTuple):
     """The option sets that an agent gets together. Most have one part."""
 
     label: str
@@ -42,7 +44,7 @@ class Method(NamedTuple):
 
     label: str
     agent: tuple[Call, ...]
-    options: tuple[Union, ...]
+    options: tuple[OptionUnion, ...]
 
     @property
     def table(self) -> Section:
@@ -75,7 +77,7 @@ class Spec(msgspec.Struct, kw_only=True, frozen=True):
     steps: _Count
     domain: tuple[Call, ...]
     agent: tuple[Call, ...]
-    options: tuple[Union, ...]
+    options: tuple[OptionUnion, ...]
     tasks: int | str | _Goals = "all"
     seeds: _Count = 1
     seed: Annotated[int, msgspec.Meta(ge=0, le=2**32 - 1)] = 0
@@ -110,8 +112,8 @@ class Spec(msgspec.Struct, kw_only=True, frozen=True):
     def with_parts(self, change: Callable[[Call], Call]) -> "Spec":
         """The spec with every part of its options changed."""
 
-        def changed(unions: tuple[Union, ...]) -> tuple[Union, ...]:
-            return tuple(Union(label, tuple(map(change, parts))) for label, parts in unions)
+        def changed(unions: tuple[OptionUnion, ...]) -> tuple[OptionUnion, ...]:
+            return tuple(OptionUnion(label, tuple(map(change, parts))) for label, parts in unions)
 
         methods = tuple(method._replace(options=changed(method.options)) for method in self.method)
         return msgspec.structs.replace(self, options=changed(self.options), method=methods)
@@ -130,9 +132,7 @@ def read_spec(path: Path) -> Spec:
 def parse(table: Mapping[str, Any]) -> Spec:
     """Checks the tables of a spec."""
     top = folded(_plain(table), "the spec")
-    types = {field.name: field.type for field in msgspec.structs.fields(Spec)}
-    for key in top.keys() - types:
-        raise unknown("key", key, types)
+    check_keys(top, Spec.__struct_fields__)
     for key in ("steps", "domain"):
         if key not in top:
             raise ValueError(f'the key "{key}" is missing')
@@ -152,7 +152,7 @@ def parse(table: Mapping[str, Any]) -> Spec:
         raise ValueError("give either [[method]], or [agent] and [[options]]")
     else:
         calls["method"] = tuple(map(_method, _tables(top.pop("method"), "[[method]]")))
-    return Spec(**calls, **{key: converted(key, value, types[key]) for key, value in top.items()})
+    return Spec(**calls, **converted_fields(top, Spec))
 
 
 def listed(value: Any, default: Any = None) -> list[Any]:
@@ -160,25 +160,22 @@ def listed(value: Any, default: Any = None) -> list[Any]:
     return value if isinstance(value, list) else [default if value is None else value]
 
 
-def _goals(name: str, value: Any) -> _Goals:
-    goals = converted(name, value, list)
-    kinds = [tuple[int, int] if isinstance(goal, list) else int for goal in goals]
+def _goals(name: str, value: object) -> _Goals:
     what = f"each of {name}, which is a state or a cell [row, column],"
-    return tuple(map(converted, [what] * len(goals), goals, kinds))
+    return tuple(
+        converted(what, goal, int | tuple[int, int]) for goal in converted(name, value, list)
+    )
 
 
 def _transfer(table: Section) -> Transfer:
-    types = {field.name: field.type for field in msgspec.structs.fields(Transfer)}
-    for key in table.keys() - types:
-        raise unknown("key", key, types, " in [transfer]")
+    check_keys(table, Transfer.__struct_fields__, " in [transfer]")
     if ("steps" in table) == ("episodes" in table):
         raise ValueError("[transfer] needs either steps or episodes, to say how long a goal lasts")
     goals = _goals("goals in [transfer]", table.pop("goals")) if "goals" in table else None
-    numbers = {key: converted(f"{key} in [transfer]", table[key], types[key]) for key in table}
-    return Transfer(**numbers, goals=goals)
+    return Transfer(**converted_fields(table, Transfer, " in [transfer]"), goals=goals)
 
 
-def _recorders(tables: list[Section], episodes: Any) -> tuple[Call, ...]:
+def _recorders(tables: list[Section], episodes: object) -> tuple[Call, ...]:
     calls: dict[str, Call] = {}
     for table in tables:
         call = read_call(table, RECORDERS, "record")
@@ -192,7 +189,7 @@ def _recorders(tables: list[Section], episodes: Any) -> tuple[Call, ...]:
     return tuple(calls.values())
 
 
-def _tasks(value: Any) -> Any:
+def _tasks(value: object) -> int | str | _Goals:
     if isinstance(value, list):
         return _goals("tasks", value)
     if isinstance(value, str) and plain_name(value) != "all":
@@ -202,7 +199,7 @@ def _tasks(value: Any) -> Any:
     return "all" if isinstance(value, str) else converted("tasks", value, _Count)
 
 
-def _domains(value: Any) -> tuple[Call, ...]:
+def _domains(value: object) -> tuple[Call, ...]:
     tables = []
     for table in _tables(value, "[domain]"):
         key = "map" if "map" in table else "name"
@@ -213,11 +210,10 @@ def _domains(value: Any) -> tuple[Call, ...]:
 
 
 def _method(table: Section) -> Method:
+    check_keys(table, Method._fields, " in [[method]]")
     pairs = _pairs(table, "the agent of [[method]]", "the options of [[method]]")
     own = " with ".join("/".join(each.label for each in side) for side in pairs.values())
     label = converted("label in [[method]]", table.pop("label", own), str)
-    for key in table:
-        raise unknown("key", key, ["label", "agent", "options"], " in [[method]]")
     return Method(label, **pairs)
 
 
@@ -231,21 +227,22 @@ def _pairs(table: Section, agents_place: str, options_place: str) -> Section:
     }
 
 
-def _union(table: Section, place: str) -> Union:
+def _union(table: Section, place: str) -> OptionUnion:
     if "parts" not in table:
         call = read_call(table, METHODS, place)
-        return Union(call.label, (call,))
+        return OptionUnion(call.label, (call,))
     tables = _tables(table.pop("parts"), "parts")
     if any("parts" in part for part in tables):
         raise ValueError("parts can't have parts of their own; list them all in one")
     parts = tuple(read_call(part, METHODS, "parts") for part in tables)
-    label = table.pop("label", table.pop("name", "+".join(part.label for part in parts)))
-    for key in table:
-        raise unknown("key", key, [], f" in {place} with parts; parameters go inside a part")
-    return Union(converted(f"label in {place}", label, str), parts)
+    if "name" in table:
+        raise ValueError(f'{place} with parts takes a "label", not a "name"')
+    label = table.pop("label", "+".join(part.label for part in parts))
+    check_keys(table, (), f" in {place} with parts; parameters go inside a part")
+    return OptionUnion(converted(f"label in {place}", label, str), parts)
 
 
-def _tables(value: Any, place: str) -> list[Section]:
+def _tables(value: object, place: str) -> list[Section]:
     """One table or several. A name or an object stands for the table that has only that."""
     items = converted(place, value, list) if isinstance(value, list) else [value]
     return [folded({"name": x} if isinstance(x, str) or is_object(x) else x, place) for x in items]

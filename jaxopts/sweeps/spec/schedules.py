@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -12,7 +12,7 @@ import numpy as np
 import optax
 
 from jaxopts.core.checks import check_number, plain_name, unknown
-from jaxopts.sweeps.spec.names import calling_users_code
+from jaxopts.sweeps.errors import calling_users_code
 
 _NAMES = (
     "constant_schedule",
@@ -57,7 +57,8 @@ def schedules_in(table: Mapping[str, Any], what: str) -> list[NamedSchedule]:
     if "name" not in given:
         raise ValueError(f'{what} is a table, so it needs the "name" of one of optax\'s schedules')
     name = plain_name(str(given.pop("name"))).replace("-", "_")
-    name += "_schedule" * (f"{name}_schedule" in _NAMES)
+    if f"{name}_schedule" in _NAMES:
+        name += "_schedule"
     if name not in _NAMES:
         raise unknown("schedule", name, _NAMES, f" for {what}")
     axes = [
@@ -68,7 +69,7 @@ def schedules_in(table: Mapping[str, Any], what: str) -> list[NamedSchedule]:
 
 
 @functools.cache  # JAX compiles anew for each function
-def function_of(schedule: NamedSchedule) -> Callable[[jax.Array], Any]:
+def function_of(schedule: NamedSchedule) -> optax.Schedule:
     """The schedule's value as a function of the step count."""
     with calling_users_code(f"optax.{schedule.name}"):
         return getattr(optax, schedule.name)(**schedule._keywords)
@@ -82,11 +83,11 @@ def check_rate(name: str, schedule: NamedSchedule, steps: int) -> None:
     check_number(f"{name}, on its schedule,", values.round(6), 0, 1)
 
 
-def _listed(value: Any) -> list[Any]:
+def _listed(value: object) -> list[object]:
     return value if isinstance(value, list) and value else [value]
 
 
-def _argument(value: Any, what: str) -> Any:
+def _argument(value: object, what: str) -> object:
     try:
         if isinstance(value, Mapping):  # steps, and the scale at each
             return tuple(sorted(msgspec.convert(value, dict[int, float], strict=False).items()))

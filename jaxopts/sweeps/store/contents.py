@@ -81,7 +81,7 @@ class Contents:
 
 def located(
     experiment: Experiment,
-    shards: Sequence[tuple[Path, Experiment, Any]],
+    shards: Sequence[tuple[Path, Experiment, dict[str, str]]],
     history: list[Experiment],
 ) -> Contents:
     """Finds an experiment's runs in some shards, each with its own experiment and its versions."""
@@ -122,7 +122,8 @@ def located(
         for file, row in (scores, *map(by_recorder.__getitem__, serves)):
             file[place], row[place] = number, rows
         goals[place[:2]] = goal[rows]
-        made_with += [versions] * bool(len(rows) and versions not in made_with)
+        if len(rows) and versions not in made_with:
+            made_with.append(versions)
     variables = {name: Stored(scores, np.dtype(kind), {}, {}) for name, kind in _SCORES.items()}
     variables["curve"] = Stored(scores, np.dtype(np.float32), {"point": sizes["point"]}, {})
     if experiment.spec.episodes:

@@ -17,9 +17,9 @@ import h5py
 import numpy as np
 
 from jaxopts.core.files import check_version, write_atomically
-from jaxopts.sweeps import SweepError
+from jaxopts.sweeps.errors import SweepError
 from jaxopts.sweeps.plan.experiment import FORMAT_VERSION, Experiment
-from jaxopts.sweeps.plan.recordings import Measure
+from jaxopts.sweeps.plan.recordings import RecordShape
 from jaxopts.sweeps.store.contents import Contents, located
 
 TABLE = "table.csv"
@@ -104,7 +104,7 @@ def write_shard(
     experiment: Experiment,
     variables: Mapping[str, np.ndarray],
     versions: Mapping[str, str],
-    measures: Mapping[str, Measure],
+    records: Mapping[str, RecordShape],
 ) -> None:
     """Stores some runs under a name that is the checksum of the file."""
     buffer = io.BytesIO()
@@ -113,15 +113,15 @@ def write_shard(
         shard.attrs["experiment"] = experiment.to_json
         shard.attrs["versions"] = json.dumps(versions)
         for name, values in variables.items():
-            tail = measures[name].sizes if name in measures else ["point"] * (values.ndim - 1)
+            tail = records[name].sizes if name in records else ("point",)[: values.ndim - 1]
             sizes = dict(zip(("run", *tail), values.shape, strict=True))
             shard.dimensions.update({a: n for a, n in sizes.items() if a not in shard.dimensions})
             # The runs come last, so that a report can read a few points of every curve.
             variable = shard.create_variable(name, (*reversed(sizes),), data=values.T)
-            if name in measures:
-                variable.attrs.update(recorder=measures[name].recorder, axes=" ".join(tail))
-                if measures[name].better:
-                    variable.attrs["better"] = measures[name].better
+            if name in records:
+                variable.attrs.update(recorder=records[name].recorder, axes=" ".join(tail))
+                if records[name].better:
+                    variable.attrs["better"] = records[name].better
     content = buffer.getvalue()
     try:
         (folder / "shards").mkdir(exist_ok=True)
@@ -129,7 +129,7 @@ def write_shard(
     except OSError as error:
         raise SweepError(
             f"can't write a shard in {folder}: {error.strerror}; "
-            "the finished ones are kept, so make room and run the sweep again"
+            "the finished ones are kept, so free some space and run the sweep again"
         ) from None
 
 

@@ -12,13 +12,14 @@ from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.options.building import no_options
 from jaxopts.core.options.questions import fit_options
+from jaxopts.core.types import PyTree
 from jaxopts.discovery.shared.traits import traits_of
 from jaxopts.domains.built_in.four_rooms import four_rooms
 from jaxopts.domains.domain import Domain, dynamics_of
-from jaxopts.engine.agent import Learner, learner_of, own_options, table_of, with_room
+from jaxopts.engine.agent import Agent, Learner, learner_of, own_options, table_of, with_room
 from jaxopts.engine.contract import check_pytree
 from jaxopts.engine.experience import Step, idle_experience, setting_of
-from jaxopts.sweeps.spec.names import calling_users_code
+from jaxopts.sweeps.errors import calling_users_code
 
 
 def check_discovery(
@@ -55,12 +56,12 @@ def checked_set(
     return first
 
 
-def _are_equal(first: OptionSet, second: Any) -> bool:
+def _are_equal(first: OptionSet, second: object) -> bool:
     are_alike = len({jax.tree.structure(each) for each in (first, second)}) == 1
     return are_alike and jax.tree.all(jax.tree.map(np.array_equal, first, second))
 
 
-def check_agent(agent: Any) -> None:
+def check_agent(agent: Agent) -> None:
     """Raises a ValueError unless `agent` keeps the contract of `jo.agents.Agent`."""
     learner = learner_of(agent)
     check_pytree("an agent", agent)
@@ -75,8 +76,9 @@ def check_agent(agent: Any) -> None:
     )
     options = with_room(agent, mdp, no_options(mdp))
     with calling_users_code("init(setting)"):
-        learner = Learner(learner.with_setting(setting_of(mdp, options)))
-        memory = _call(learner, "init", setting_of(mdp, options))
+        setting = setting_of(mdp, options)
+        learner = Learner(learner.with_setting(setting))
+        memory = jax.jit(lambda learner, setting: learner.init(setting))(learner, setting)
         ranking = learner.greedy_ranking(memory)
     if learner.room:
         own_options(memory, learner.room)
@@ -86,18 +88,14 @@ def check_agent(agent: Any) -> None:
     _check_update(learner, memory, available)
     if learner.plans:
         with calling_users_code("needs_plan(plan(memory))"):
-            planned = _call(learner, "plan", memory)
-            needed = _call(learner, "needs_plan", planned)
+            planned = jax.jit(lambda learner, memory: learner.plan(memory))(learner, memory)
+            needed = jax.jit(lambda learner, memory: learner.needs_plan(memory))(learner, planned)
         _check_memory("plan", memory, planned, available)
         if np.shape(needed) != () or needed.dtype != bool or needed:
             raise ValueError("needs_plan must return one boolean, which is False after plan")
 
 
-def _call(agent: Any, method: str, *arguments: Any) -> Any:
-    return jax.jit(lambda agent, *rest: getattr(agent, method)(*rest))(agent, *arguments)
-
-
-def _check_choose(agent: Any, memory: Any, available: np.ndarray) -> None:
+def _check_choose(agent: Learner, memory: PyTree, available: np.ndarray) -> None:
     states = np.arange(60, dtype=np.int32) % len(available)
     draws = np.random.default_rng(0).random((len(states), 2), np.float32)
     draws[: len(available), 0] = 0  # so that even a tiny ε explores
@@ -111,7 +109,7 @@ def _check_choose(agent: Any, memory: Any, available: np.ndarray) -> None:
         raise ValueError("choose returned an unavailable slot; those are −inf in init's table")
 
 
-def _check_update(agent: Any, memory: Any, available: np.ndarray) -> None:
+def _check_update(agent: Learner, memory: PyTree, available: np.ndarray) -> None:
     zero, two, yes = jnp.int32(0), jnp.int32(2), jnp.bool_(True)
     experience = dataclasses.replace(
         idle_experience(zero, zero, jnp.float32(0.9), depth=1),
@@ -124,11 +122,11 @@ def _check_update(agent: Any, memory: Any, available: np.ndarray) -> None:
         last=Step(zero, two, jnp.float32(1), jnp.float32(0.9)),
     )
     with calling_users_code("update(memory, experience)"):
-        after = _call(agent, "update", memory, experience)
+        after = jax.jit(lambda agent, *rest: agent.update(*rest))(agent, memory, experience)
     _check_memory("update", memory, after, available)
 
 
-def _check_memory(method: str, memory: Any, after: Any, available: np.ndarray) -> None:
+def _check_memory(method: str, memory: PyTree, after: PyTree, available: np.ndarray) -> None:
     before_types, after_types = (
         jax.tree.map(lambda leaf: f"{leaf.dtype}{list(leaf.shape)}", tree)
         for tree in (memory, after)

@@ -43,7 +43,7 @@ def file_checksum(module: str) -> str:
 @functools.cache
 def package_checksum() -> str:
     """The SHA-256 of jaxopts' own source."""
-    paths = sorted(Path(__file__).parents[1].rglob("*.py"))
+    paths = sorted(Path(__file__).parents[2].rglob("*.py"))
     return hashlib.sha256("".join(path.read_text("utf-8") for path in paths).encode()).hexdigest()
 
 

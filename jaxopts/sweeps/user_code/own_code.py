@@ -8,12 +8,10 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src.tree_util import _registry  # JAX has no public way to ask how a class is flattened
 
 from jaxopts.core.options import OptionSet
 from jaxopts.core.options.questions import defining_arrays
-from jaxopts.discovery.shared.traits import traits_of
-from jaxopts.sweeps.spec.calls import Call
+from jaxopts.sweeps.spec.calls import Call, ObjectCall, OwnCall
 from jaxopts.sweeps.user_code.fingerprint import Fingerprint, checksum, file_checksum
 
 _imported: dict[int, tuple[Any, str]] = {}
@@ -58,7 +56,7 @@ class OwnCode:
         _in_use[:] = [self.fingerprints]
 
 
-def examined(calls: Sequence[Call]) -> OwnCode:
+def examined(calls: Sequence[OwnCall]) -> OwnCode:
     """The fingerprints and files of some calls. It is for a new process, as a worker is.
 
     One that has run for a while may hold an older version of a module, or a cache in it.
@@ -71,7 +69,7 @@ def examined(calls: Sequence[Call]) -> OwnCode:
 
 def method_fingerprint(call: Call, example: OptionSet) -> dict[str, str]:
     """The parts of a method's fingerprint that lie in its traits, and in one of its sets."""
-    traits = traits_of(call.function)
+    traits = call.traits
     parts = {
         "the options that {} finds": set_checksum(example),
         "the traits of {}": f"{traits.one_set_per}, {traits.learnt}",
@@ -99,16 +97,20 @@ def named_parts(call: Call, parts: dict[str, str]) -> dict[str, str]:
     return {part.format(name): parts[part] for name in (call.label, call.name) for part in parts}
 
 
-def copied_pytrees(calls: Sequence[Call]) -> list[tuple[type, Any, Any]]:
+def copied_pytrees(calls: Sequence[OwnCall]) -> list[tuple[type, Any, Any]]:
     """The `pytrees` that some calls use."""
 
     def is_copied(cls: type) -> bool:
         module = sys.modules.get(cls.__module__)
         return cls.__module__ == "__main__" or getattr(module, cls.__qualname__, None) is not cls
 
-    given = [call.target for call in calls if call.target is not None]
+    given = [call.target for call in calls if isinstance(call, ObjectCall)]
     classes = dict.fromkeys(cls for target in given for cls in Fingerprint(target).classes)
-    return [(cls, *_registry[cls]) for cls in classes if cls in _registry and is_copied(cls)]
+    if not (copied := [*filter(is_copied, classes)]):
+        return []
+    from jax._src.tree_util import _registry  # nothing public says how a class is put together
+
+    return [(cls, *_registry[cls]) for cls in copied if cls in _registry]
 
 
 def check_fresh(call: Call) -> None:

@@ -16,11 +16,12 @@ from jax.extend import core
 
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
-from jaxopts.discovery.shared.traits import traits_of
+from jaxopts.core.types import Key, PyTree
 from jaxopts.domains.domain import Domain
-from jaxopts.engine.agent import Learner, with_room
+from jaxopts.engine.agent import Agent, Learner, with_room
 from jaxopts.engine.experience import Experience, Setting, setting_of
 from jaxopts.engine.log import Log
+from jaxopts.engine.recorder import Recorder
 from jaxopts.engine.state import RunState, with_greedy_choices
 from jaxopts.engine.step import prepared
 from jaxopts.sweeps.spec.calls import Call
@@ -29,12 +30,12 @@ from jaxopts.sweeps.user_code.own_code import set_checksum
 _SETS = 3
 
 
-def _program_checksum(function: Callable[..., Any], *arguments: Any) -> str:
+def _program_checksum(function: Callable[..., Any], *arguments: PyTree) -> str:
     """That of a function's operations and constants, for arguments of these shapes."""
     return values_checksum(jax.make_jaxpr(function)(*arguments))
 
 
-def values_checksum(tree: Any) -> str:
+def values_checksum(tree: PyTree) -> str:
     """That of a pytree's leaves."""
     digest = hashlib.sha256()
     for piece in _pieces(tree):
@@ -42,10 +43,10 @@ def values_checksum(tree: Any) -> str:
     return digest.hexdigest()[:12]
 
 
-def agent_checksum(agent: Any, mdp: MDP, options: OptionSet, resumes: bool) -> str:
+def agent_checksum(agent: Agent, mdp: MDP, options: OptionSet, resumes: bool) -> str:
     """That of an agent's own methods, without the run loop around them."""
 
-    def methods(agent: Any, setting: Setting, run: RunState, step: Experience) -> Any:
+    def methods(agent: Agent, setting: Setting, run: RunState, step: Experience) -> PyTree:
         learner, memory = Learner(Learner(agent).with_setting(setting)), run.memory
         new_task = dataclasses.replace(setting, new_task=True)
         return [
@@ -63,10 +64,10 @@ def agent_checksum(agent: Any, mdp: MDP, options: OptionSet, resumes: bool) -> s
     return _program_checksum(methods, agent, *jax.eval_shape(_first_step, agent, mdp, options)[1:])
 
 
-def recorder_checksum(recorder: Any, agent: Any, mdp: MDP, options: OptionSet) -> str:
+def recorder_checksum(recorder: Recorder, agent: Agent, mdp: MDP, options: OptionSet) -> str:
     """That of a recorder's methods and fields."""
 
-    def methods(mdp: MDP, options: OptionSet, run: RunState, step: Experience) -> Any:
+    def methods(mdp: MDP, options: OptionSet, run: RunState, step: Experience) -> PyTree:
         log = Log.begin(jnp.zeros(2, np.uint32), mdp, options, [recorder])
         log = log.add(step).resumed(mdp, options)
         return log.kept, log.at_point(run), log.result(run)
@@ -78,21 +79,19 @@ def recorder_checksum(recorder: Any, agent: Any, mdp: MDP, options: OptionSet) -
 def method_checksum(call: Call, world: Domain) -> str:
     """That of a discovery method's program, or of a few of its sets if it can't be traced."""
     keywords, world = call.keywords, jax.device_put(world)
-    if not traits_of(call.function).traced:
+    if not call.traits.traced:
         sets = (call.function(jax.random.key(n), world, **keywords) for n in range(1, _SETS + 1))
         return values_checksum([*map(set_checksum, sets)])
-    varying = {
-        name: keywords[name] for name in traits_of(call.function).varying if name in keywords
-    }
+    varying = {name: keywords[name] for name in call.traits.varying if name in keywords}
 
-    def method(key: jax.Array, varying: dict[str, jax.Array]) -> OptionSet:
+    def method(key: Key, varying: dict[str, jax.Array]) -> OptionSet:
         return call.function(key, world, **keywords | varying)
 
     return _program_checksum(method, jax.random.key(0), varying)
 
 
 def _first_step(
-    agent: Any, mdp: MDP, options: OptionSet
+    agent: Agent, mdp: MDP, options: OptionSet
 ) -> tuple[OptionSet, Setting, RunState, Experience]:
     options = with_room(agent, mdp, options)
     simulator, run = prepared(jnp.zeros(2, np.uint32), mdp, agent, options)
@@ -100,7 +99,7 @@ def _first_step(
     return options, setting_of(mdp, options), with_greedy_choices(run, simulator.learner), step
 
 
-def _pieces(tree: Any) -> Iterator[bytes]:
+def _pieces(tree: PyTree) -> Iterator[bytes]:
     """A printed jaxpr would leave out the values of its arrays."""
     for leaf in jax.tree.leaves(tree):
         if isinstance(leaf, core.ClosedJaxpr):

@@ -7,15 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import jax
-import numpy as np
 
-from jaxopts.core.options.building import blank_options
-from jaxopts.domains.domain import Domain
 from jaxopts.sweeps.plan.experiment import Experiment
-from jaxopts.sweeps.plan.groups import Group
-from jaxopts.sweeps.plan.inputs import world_for
+from jaxopts.sweeps.plan.groups import Group, blank_union
+from jaxopts.sweeps.plan.inputs import Inputs
 from jaxopts.sweeps.running.executors import in_a_new_process
-from jaxopts.sweeps.spec.calls import Call
+from jaxopts.sweeps.spec.calls import Call, OwnCall
 from jaxopts.sweeps.user_code import programs
 from jaxopts.sweeps.user_code.own_code import OwnCode, copied_pytrees, examined
 
@@ -30,14 +27,16 @@ class _Program(NamedTuple):
 
 
 def with_own_code(
-    experiment: Experiment,
-    groups: Sequence[Group],
-    worlds: Mapping[str, Domain],
-    paths: Sequence[str],
+    inputs: Inputs, groups: Sequence[Group], paths: Sequence[str]
 ) -> tuple[Experiment, OwnCode]:
     """Adds the fingerprints on which two new processes agree. Those see the code as workers do."""
+    experiment = inputs.experiment
     used = [call for config in experiment.configs for call in config.own_calls]
-    calls = [*{c.code_key: c for c in (*used, *experiment.spec.record) if c.is_own}.values()]
+    calls = [
+        *{
+            c.code_key: c for c in (*used, *experiment.spec.record) if isinstance(c, OwnCall)
+        }.values()
+    ]
     if not calls:
         return experiment, OwnCode()
     pytrees = copied_pytrees(calls)
@@ -46,7 +45,7 @@ def with_own_code(
         OwnCode(pytrees=pytrees).install()
         code = examined(calls)  # before it has run, which may change its globals
         with jax.enable_x64(False):
-            found = [each for group in groups for each in _programs(experiment, group, worlds)]
+            found = [each for group in groups for each in _programs(inputs, group)]
         return code, {_Program(n, call.identity, call.name, own) for n, call, own in found}
 
     anew = functools.partial(in_a_new_process, examine, paths, JAX_PLATFORMS="cpu")
@@ -66,23 +65,23 @@ def _with(experiment: Experiment, fingerprints: Mapping[str, dict[str, str]]) ->
     return dataclasses.replace(experiment, fingerprints={**experiment.fingerprints, **fingerprints})
 
 
-def _programs(
-    experiment: Experiment, group: Group, worlds: Mapping[str, Domain]
-) -> Iterator[tuple[int, Call, str]]:
+def _programs(inputs: Inputs, group: Group) -> Iterator[tuple[int, Call, str]]:
     """Each call is traced once, since a group's configurations differ only in traced numbers."""
+    experiment = inputs.experiment
     configs = {number: experiment.configs[number] for number in group.configs.tolist()}
     first, mdp = experiment.configs[group.configs[0]], group.world.dynamics
-    sizes = [(source.example.num_options, source.example.width) for source in group.sources]
-    problem = first.agent.result(), mdp, blank_options(mdp, *np.sum(sizes, axis=0).tolist())
-    if first.agent.is_own:
+    problem = first.agent.result(), mdp, blank_union(group.world, group.sources)
+    if isinstance(first.agent, OwnCall):
         program = programs.agent_checksum(*problem, resumes=first.transfer is not None)
         for number, config in configs.items():
             yield number, config.agent, programs.values_checksum([program, config.agent.result()])
     for call in experiment.spec.record:
-        if call.is_own:
+        if isinstance(call, OwnCall):
             program = programs.recorder_checksum(call.result(), *problem)
             yield from ((number, call, program) for number in configs)
     for place, (call, source) in enumerate(zip(first.options.parts, group.sources, strict=True)):
-        if call.is_own and source.traits.one_set_per != "sweep":  # or its one set has a checksum
-            program = programs.method_checksum(call, world_for(call, first, worlds))
+        if (
+            isinstance(call, OwnCall) and source.traits.one_set_per != "sweep"
+        ):  # or its one set has a checksum
+            program = programs.method_checksum(call, inputs.world_for(call, first))
             yield from ((n, config.options.parts[place], program) for n, config in configs.items())

@@ -1,48 +1,25 @@
-"""Cuts the runs that are still missing into shards, and deals them to the workers."""
+"""Cuts the runs that are still missing into shards."""
 
 import collections
-import contextlib
 import dataclasses
-import itertools
 import math
-import queue
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor
+from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
 
 import msgspec
 import numpy as np
 
-from jaxopts.sweeps import SweepError
 from jaxopts.sweeps.plan.experiment import Experiment
 from jaxopts.sweeps.plan.groups import Group
-from jaxopts.sweeps.running.executors import Executor, Workforce
+from jaxopts.sweeps.running.executors import Workforce
 from jaxopts.sweeps.running.simulate import Shard
 from jaxopts.sweeps.user_code.own_code import OwnCode
 
-_ATTEMPTS = 3
 _SHARD_BYTES, _SCAN_RUNS = 2**23, 2**16
 _RESULT_BYTES = 2**28
 """The most that one batch may give. The host holds a few copies of it."""
 _SETUP_STEPS = 1000
 """Building a run's tables takes about as long as this many steps."""
-
-
-class Dealt(Protocol):
-    """What `computed` needs of some work. `Work` says what each of these is."""
-
-    @property
-    def shape(self) -> Any: ...
-    @property
-    def shard_count(self) -> int: ...
-    @property
-    def import_paths(self) -> Sequence[str]: ...
-    def shards(self) -> Iterator[Callable[[], Any]]: ...
-
-
-W = TypeVar("W", bound=Dealt)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -68,7 +45,7 @@ class Work:
     batches: int = 1
 
     @property
-    def shape(self) -> Any:
+    def shape(self) -> Hashable:
         """Equal for work that one compilation of the learner serves."""
         spec = self.sweep.experiment.spec
         return spec.steps, spec.points, spec.backend, self.group.shape
@@ -81,7 +58,7 @@ class Work:
     @property
     def stored_run_bytes(self) -> int:
         """What one run takes on disk."""
-        return 4 * self.sweep.experiment.spec.points + 29 + self.group.measures.stored_bytes
+        return 4 * self.sweep.experiment.spec.points + 29 + self.group.records.stored_bytes
 
     @property
     def shard_count(self) -> int:
@@ -144,7 +121,7 @@ def sized(sweeps: Sequence[Sweep], workforce: Workforce) -> list[Work]:
     ]
     # Where there are few groups, each is split so that every worker gets some of it.
     splits = math.ceil(workforce.workers / max(1, len(work)))
-    batches: dict[Any, int] = collections.defaultdict(int)
+    batches: dict[Hashable, int] = collections.defaultdict(int)
     for item in work:
         batches[item.shape] = max(batches[item.shape], _batch(item, splits, workforce))
     return [_with_shards(item, batches[item.shape], splits, workforce) for item in work]
@@ -157,10 +134,9 @@ def _batch(work: Work, splits: int, workforce: Workforce) -> int:
             f"{workforce.memory / 1e9:.1f} GB; use fewer workers, fewer options or a smaller domain"
         )
     # An H100 runs about 120,000 threads at once. Of several waves, only the last is partly empty.
-    best, room = (
-        (2**19, workforce.memory) if workforce.gpus else (256, min(workforce.memory, 2**29))
-    )
-    most = max(1, min(best, room // 2 // run_bytes, _RESULT_BYTES // work.stored_run_bytes))
+    best = 2**19 if workforce.gpus else 256
+    memory = workforce.memory if workforce.gpus else min(workforce.memory, 2**29)
+    most = max(1, min(best, memory // 2 // run_bytes, _RESULT_BYTES // work.stored_run_bytes))
     even = math.ceil(work.runs / (splits * math.ceil(work.runs / (most * splits))))
     return min(most, even if even < 8 else -(-even // 16) * 16)
 
@@ -176,61 +152,3 @@ def _with_shards(work: Work, batch: int, splits: int, workforce: Workforce) -> W
     return dataclasses.replace(
         work, batch=batch, batches=max(1, min(by_time, by_bytes, by_balance))
     )
-
-
-def computed(work: Sequence[W], executor: Executor) -> Iterator[tuple[W, Any]]:
-    """Yields results as they finish. A slow disk holds the workers up, so none can pile up."""
-    dealer, finished, ready = _Dealer(work), queue.SimpleQueue[Any](), list[Any]()
-    flying: dict[Any, tuple[int, W, Any, int]] = {}
-
-    def start(slot: int, item: W, shard: Any, attempt: int = 1) -> None:
-        future = executor.submit(slot, shard, item.import_paths)
-        flying[future] = slot, item, shard, attempt
-        future.add_done_callback(finished.put)
-
-    while True:
-        for slot in sorted(set(range(executor.slots())) - {each[0] for each in flying.values()}):
-            if dealt := dealer.deal(slot):
-                start(slot, *dealt)
-        while ready:
-            yield ready.pop()
-        if not flying:
-            return
-        with contextlib.suppress(queue.Empty):  # then look again, for workers that have joined
-            slot, item, shard, attempt = flying.pop(future := finished.get(timeout=2))
-            try:
-                ready.append((item, executor.result(future)))
-            except BrokenExecutor:
-                if attempt == _ATTEMPTS:
-                    problem = f"a worker died {attempt} times on one shard"
-                    raise SweepError(f"{problem}; if memory ran out, use fewer workers") from None
-                warnings.warn("a worker died; restarting it", stacklevel=1)
-                start(slot, item, shard, attempt + 1)
-
-
-class _Dealer:
-    """Hands out shards so that few workers have to compile each shape."""
-
-    def __init__(self, work: Sequence[Dealt]) -> None:
-        by_shape = collections.defaultdict(list)
-        for item in work:
-            by_shape[item.shape].append(item)
-        self._left = {s: sum(item.shard_count for item in items) for s, items in by_shape.items()}
-        self._compiled_in: dict[Any, set[int]] = collections.defaultdict(set)
-        self._shards = {
-            shape: itertools.chain(*(zip(itertools.repeat(item), item.shards()) for item in items))
-            for shape, items in by_shape.items()
-        }
-
-    def deal(self, slot: int) -> tuple[Any, Any] | None:
-        """The next shard for a slot: of a shape that it has, or else of one that none has."""
-
-        def preference(shape: Any) -> tuple[bool, bool, int]:
-            return slot in self._compiled_in[shape], not self._compiled_in[shape], self._left[shape]
-
-        if not (shapes := [shape for shape, count in self._left.items() if count]):
-            return None
-        shape = max(shapes, key=preference)
-        self._left[shape] -= 1
-        self._compiled_in[shape].add(slot)
-        return next(self._shards[shape])

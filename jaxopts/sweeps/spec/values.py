@@ -1,0 +1,129 @@
+"""Checks the keys and values of a spec's tables, with errors in plain words."""
+
+import contextlib
+import inspect
+import math
+import reprlib
+from collections.abc import Collection
+from typing import Any
+
+import msgspec
+from msgspec import inspect as types
+
+from jaxopts.core.checks import plain_name, unknown
+from jaxopts.discovery.subgoals import as_text
+from jaxopts.sweeps.spec.names import Function, defaults_of
+from jaxopts.sweeps.spec.schedules import schedules_in
+
+Section = dict[str, Any]
+"""A table of a spec, as TOML gives it."""
+
+Plain = bool | int | float | str
+
+_TOP_KEYS = ["steps", "tasks", "seeds", "seed", "agents_per_set", "points", "discount", "gamma"]
+_TOP_KEYS += ["episode_limit", "backend", "episodes", "record"]
+_NOUNS: dict[type[types.Type], str] = {
+    types.IntType: "a whole number",
+    types.FloatType: "a number",
+    types.StrType: "text",
+    types.BoolType: "true or false",
+    types.ListType: "a list",
+    types.TupleType: "a list of two whole numbers",
+    types.DictType: "a table",
+}
+
+
+def check_keys(table: Section, known: Collection[str], place: str = "") -> None:
+    """Refuses the first unknown key, and suggests the nearest."""
+    for key in table:
+        if key not in known:
+            raise unknown("key", key, known, place)
+
+
+def converted(what: str, value: object, kind: Any) -> Any:
+    """A value as a type, or else an error that says what it must be."""
+    if isinstance(value, list) and not value:
+        raise ValueError(f"{what} is an empty list")
+    for form in (value, _whole(value)):
+        with contextlib.suppress(msgspec.ValidationError):
+            return msgspec.convert(form, kind)
+    raise ValueError(
+        f"{what} must be {_in_words(types.type_info(kind))}, not {reprlib.repr(value)}"
+    )
+
+
+def converted_fields(table: Section, struct: type[msgspec.Struct], place: str = "") -> Section:
+    """Each value as the type of its field."""
+    kinds = {field.name: field.type for field in msgspec.structs.fields(struct)}
+    return {key: converted(key + place, value, kinds[key]) for key, value in table.items()}
+
+
+def known_arguments(
+    table: Section, function: Function, place: str, rates: Collection[str] = ()
+) -> Section:
+    """A built-in's defaults, updated with a table's values. Its `rates` may be schedules."""
+    defaults = defaults_of(function)
+    for key in (table.keys() - defaults.keys()).intersection(_TOP_KEYS):
+        top = key.replace("gamma", "discount")
+        raise ValueError(f'unknown key "{key}" in {place}; put "{top}" above the first table')
+    check_keys(table, defaults, f" in {place}")
+    arguments = dict(defaults)
+    for key, value in table.items():
+        if key == "states" and not isinstance(value, str):
+            value = as_text(value)  # one list of subgoals, which isn't swept
+        kind: Any = type(defaults[key])
+        if defaults[key] is None:  # only its annotation says of which kind it is
+            declared = inspect.signature(function).parameters[key].annotation
+            kind = declared if declared in (int | None, str | None) else float | None
+        value = _values(f"{key} in {place}", value, kind, schedules=key in rates)
+        if kind is str:
+            value = [*map(plain_name, value)] if isinstance(value, list) else plain_name(value)
+        arguments[key] = value
+    return arguments
+
+
+def free_arguments(table: Section, place: str) -> Section:
+    """Those of a user's function or of Gymnasium. A list inside a list is one value."""
+
+    def read(what: str, value: object) -> object:
+        if isinstance(value, list) and value and all(isinstance(item, list) for item in value):
+            return [_frozen(what, item) for item in value]
+        return _values(what, value, Plain, schedules=True)
+
+    return {key: read(f"{key} in {place}", value) for key, value in table.items()}
+
+
+def _frozen(what: str, value: object) -> object:
+    if isinstance(value, list):
+        return tuple(_frozen(what, item) for item in value)
+    return _values(what, value, Plain, schedules=False)
+
+
+def _values(what: str, value: object, kind: Any, schedules: bool) -> Any:
+    """One value of a type or one schedule, or a list of them."""
+    values = []
+    for item in converted(what, value, list) if isinstance(value, list) else [value]:
+        if schedules and isinstance(item, dict):
+            values += schedules_in(item, what)
+        elif isinstance(item, float) and not math.isfinite(item):
+            raise ValueError(f"{what} must be finite, not {value}")
+        else:
+            values.append(converted(what, item, kind))
+    return values if isinstance(value, list) or len(values) > 1 else values[0]
+
+
+def _whole(value: object) -> object:
+    """Integers in place of floats that are whole, since TOML's 1e6 is a float."""
+    if isinstance(value, list):
+        return [*map(_whole, value)]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _in_words(kind: types.Type) -> str:
+    match kind:
+        case types.UnionType():  # that a key may be left out, or swept, goes without saying
+            plain = [t for t in kind.types if not isinstance(t, types.NoneType | types.ListType)]
+            return " or ".join(map(_in_words, plain))
+        case types.IntType() | types.FloatType() if kind.ge is not None and kind.le is not None:
+            return f"{_NOUNS[type(kind)]} from {kind.ge:,} to {kind.le:,}"
+    return _NOUNS.get(type(kind), "a value that only Python can give")
