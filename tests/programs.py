@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxopts.compiler.primitive import compiled
+from jaxopts.compiler.primitive import compiled, default_backend
 
 PROGRAMS = int(os.environ.get("RANDOM_PROGRAMS", 0))
 """Each takes seconds, so a few run by default. After a change to the compiler, ask for 200."""
@@ -15,9 +15,15 @@ MODES = ("clip", "drop", "promise_in_bounds")
 WRITES = ("set", "add", "subtract", "multiply", "min", "max")
 
 
+def strictly(function, *arguments):
+    """Compiled, with no falling back."""
+    with default_backend("compiled"):
+        return compiled(function, *arguments)
+
+
 def on_both(function, *arguments, in_axes=0):
     """The leaves of a batch's results: compiled, and from plain JAX."""
-    ours = jax.jit(jax.vmap(lambda *x: compiled(function, "compiled", *x), in_axes))(*arguments)
+    ours = jax.jit(jax.vmap(lambda *x: strictly(function, *x), in_axes))(*arguments)
     theirs = jax.jit(jax.vmap(function, in_axes))(*arguments)
     assert jax.tree.structure(ours) == jax.tree.structure(theirs)
     return zip(jax.tree.leaves_with_path(ours), jax.tree.leaves(theirs), strict=True)

@@ -89,7 +89,7 @@ def _count(
         values = evaluate(mdp, policy, current_options(run, options)).values
         mistakes = mistakes._replace(poor=values <= best.values - epsilon)
         length = jnp.minimum(every, steps - number * every).astype(jnp.int32)
-        return compiled(advance, "auto", simulator, run, mistakes, length)
+        return compiled(advance, simulator, run, mistakes, length)
 
     none = _Mistakes(jnp.zeros(mdp.num_states, bool), jnp.bool_(False), jnp.int32(0))
     return jax.lax.fori_loop(0, -(-steps // every), stretch, (first, none))[1].steps

@@ -7,6 +7,7 @@ import functools
 import math
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Literal, TypeVar, get_args
 
 import jax
@@ -22,8 +23,7 @@ from jaxopts.compiler.unsupported import Unsupported
 Backend = Literal["auto", "compiled", "xla"]
 BACKENDS = get_args(Backend)
 
-default_backend = jax.make_user_context("auto")
-"""Inside `with default_backend("xla")`, for example, a loop takes that for "auto"."""
+_backend = jax.make_user_context("auto")
 
 _ON_TRIAL: Any = "on trial"
 """Like "compiled", for the guard's own kernel, which can't wait for the guard."""
@@ -40,11 +40,16 @@ class FallbackWarning(UserWarning):
     """A loop runs in XLA, since it can't be compiled."""
 
 
-def compiled(function: Callable[..., T], backend: Backend, *arguments: Any) -> T:
+def default_backend(backend: Backend) -> AbstractContextManager[None]:
+    """A context in which all that is `compiled` uses a back end. "auto" leaves it as it is."""
+    return _backend(_backend.value if backend == "auto" else backend)
+
+
+def compiled(function: Callable[..., T], *arguments: Any) -> T:
     """`function(*arguments)`, for a function that describes one run and takes pytrees."""
     if jax.config.values["jax_disable_jit"]:
         return function(*arguments)
-    backend = default_backend.value if backend == "auto" else backend
+    backend = _backend.value
     leaves, structure = jax.tree.flatten(arguments)
     leaves = [jnp.asarray(leaf) for leaf in leaves]
     types = [_plain_type(jax.typeof(leaf)) for leaf in leaves]
@@ -227,7 +232,8 @@ def _call_on(platform: str, signature: Signature, runs: int, backend: str) -> Ca
 
 
 def _on_trial(function: Callable[..., T], *arguments: Any) -> T:
-    return compiled(function, _ON_TRIAL, *arguments)
+    with _backend(_ON_TRIAL):
+        return compiled(function, *arguments)
 
 
 def _lower_call(context: Any, operands: Sequence[Any], call: Call, sizes: np.ndarray) -> Any:

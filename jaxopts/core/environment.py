@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxopts.compiler.primitive import Backend, compiled
+from jaxopts.compiler.primitive import compiled
 from jaxopts.core.alias import alias_draw, alias_table
 from jaxopts.core.goal import Goal, outcome_with_goals
 from jaxopts.core.mdp import MDP, split_goal
@@ -60,17 +60,17 @@ class Environment(NamedTuple):
     starts: Starts
 
     @classmethod
-    def of(cls, task: MDP, backend: Backend = "auto") -> "Environment":
+    def of(cls, task: MDP) -> "Environment":
         """The tables of a task."""
         mdp, goal = split_goal(task)
-        of_each_pair = jax.vmap(jax.vmap(functools.partial(compiled, alias_table, backend)))
+        of_each_pair = jax.vmap(jax.vmap(functools.partial(compiled, alias_table)))
         outcomes = of_each_pair(jax.lax.stop_gradient(mdp.probabilities))
         return cls(
             outcomes=_by_state(outcomes),
             arrivals=2 * mdp.successors + mdp.terminates.astype(jnp.int32),
             rewards=_by_state(mdp.rewards),
             goal=goal,
-            starts=Starts.of(mdp.start, goal, backend),
+            starts=Starts.of(mdp.start, goal),
         )
 
     def step(

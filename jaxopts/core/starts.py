@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxopts.compiler.primitive import Backend, compiled
+from jaxopts.compiler.primitive import compiled
 from jaxopts.core import streams
 from jaxopts.core.goal import Goal
 from jaxopts.core.lockstep import unless_idle
@@ -35,10 +35,10 @@ class Starts(NamedTuple):
     gap: jax.Array
 
     @classmethod
-    def of(cls, start: jax.Array, goal: Goal, backend: Backend) -> "Starts":
+    def of(cls, start: jax.Array, goal: Goal) -> "Starts":
         """The tables for a distribution [S], less any goal."""
-        below, even, ranked = compiled(_stretches, backend, jax.lax.stop_gradient(start))
-        return cls(below, even, ranked, *compiled(_gap, backend, below, goal.number))
+        below, even, ranked = compiled(_stretches, jax.lax.stop_gradient(start))
+        return cls(below, even, ranked, *compiled(_gap, below, goal.number))
 
     def draw(self, bits: jax.Array, wanted: Any = True) -> jax.Array:
         """A first state, from 32 random bits. Unless it is `wanted`, it may be any state."""

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from jaxopts.compiler.primitive import default_backend
 from jaxopts.core.checks import check_count
 from jaxopts.core.goal import outcome_with_goals
 from jaxopts.core.mdp import MDP, check_one_task, split_goal
@@ -66,7 +67,8 @@ def _index(name: str, value: Any, count: int) -> Any:
 @jax.jit
 def _reset(words: jax.Array, task: MDP) -> jax.Array:
     mdp, goal = split_goal(task)
-    return Starts.of(unfoldable(mdp.start), goal, "xla").draw(threefry(words, 0, _RESET)[0])
+    with default_backend("xla"):
+        return Starts.of(unfoldable(mdp.start), goal).draw(threefry(words, 0, _RESET)[0])
 
 
 @jax.jit

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxopts.compiler.primitive import BACKENDS, Backend, compiled
+from jaxopts.compiler.primitive import BACKENDS, Backend, compiled, default_backend
 from jaxopts.core.checks import check_count, check_shape, unknown
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
@@ -89,7 +89,8 @@ def learn(
         memory, origin = _checked_memory(memory)
         fits &= check_fit(memory, origin, mdp, options, new_run=True)
     problem = key_words(key), mdp, agent, options, limit, budget
-    run = _learn(*problem, state, memory, origin, recorders, int(steps), int(points), backend)
+    with default_backend(backend):
+        run = _learn(*problem, state, memory, origin, recorders, int(steps), int(points))
     return void_unless(fits, run) if is_traced(fits) else run
 
 
@@ -98,7 +99,7 @@ def train(key: Key, mdp: MDP, agent: Agent[Memory], steps: jax.Array) -> Memory:
     words, options = key_words(key), no_options(mdp)
     simulator, first = prepared(words, mdp, agent, options)
     log = Log.begin(words, mdp, options)
-    return compiled(advance, "auto", simulator, first, log, steps)[0].memory
+    return compiled(advance, simulator, first, log, steps)[0].memory
 
 
 def optional_count(name: str, value: ArrayLike | None) -> jax.Array | None:
@@ -112,7 +113,7 @@ def optional_count(name: str, value: ArrayLike | None) -> jax.Array | None:
     return jnp.asarray(value, jnp.int32)
 
 
-@jit_by_class("steps", "points", "backend")
+@jit_by_class("steps", "points")
 def _learn(
     words: Words,
     mdp: MDP,
@@ -126,14 +127,13 @@ def _learn(
     recorders: tuple[Recorder, ...],
     steps: int,
     points: int,
-    backend: Backend,
 ) -> Run:
-    simulator, first = prepared(words, mdp, agent, options, limit, backend)
+    simulator, first = prepared(words, mdp, agent, options, limit)
     mdp, options = unfoldable((mdp, options))
     if state is not None:
-        first = continued(simulator, first, state, mdp, options, backend)
+        first = continued(simulator, first, state, mdp, options)
     elif memory is not None:
-        first = transferred(simulator, first, memory, origin, mdp, options, backend)
+        first = transferred(simulator, first, memory, origin, mdp, options)
     log = Log.begin(words, mdp, options, recorders)
 
     def whole(
@@ -145,13 +145,13 @@ def _learn(
         return point_by_point(stretch, simulator.learner, first, steps, points)
 
     def apart(simulator: Simulator, run: RunState, log: Log, *limits: PyTree) -> tuple:
-        return compiled(lambda *inputs: advance(*inputs, *limits), backend, simulator, run, log)
+        return compiled(lambda *inputs: advance(*inputs, *limits), simulator, run, log)
 
     inputs = simulator, episodes, first, log
     if log.pauses:  # a kernel for each stretch, between which recorders may use all of JAX
         (last, log), curves = whole(apart, *inputs)
     else:
-        (last, log), curves = compiled(functools.partial(whole, advance), backend, *inputs)
+        (last, log), curves = compiled(functools.partial(whole, advance), *inputs)
     last = dataclasses.replace(last, _origin=Origin.of(mdp, options))
     return finished_run(simulator.learner, first, last, log, curves, steps)
 

@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxopts.compiler.primitive import Backend
 from jaxopts.core.checks import refuse_where
 from jaxopts.core.mdp import MDP, split_goal
 from jaxopts.core.options import EMPTY, OptionSet
@@ -58,7 +57,6 @@ def continued(
     earlier: RunState,
     mdp: MDP,
     options: OptionSet,
-    backend: Backend,
 ) -> RunState:
     """An earlier state in place of a run's `first`, and unchanged if the problem is."""
     learner, before = simulator.learner, earlier._origin
@@ -76,7 +74,7 @@ def continued(
     stays = _can_be_in(run.position, mdp) | (
         simulator.environment.starts.anywhere & ~mdp._goal.is_at(run.position)
     )
-    return selected(stays, run, restarted(simulator, run, backend))
+    return selected(stays, run, restarted(simulator, run))
 
 
 def transferred(
@@ -86,22 +84,21 @@ def transferred(
     origin: Origin | None,
     mdp: MDP,
     options: OptionSet,
-    backend: Backend,
 ) -> RunState:
     """A run's `first` state, with an earlier memory."""
     _check_tables("memory", memory, first.memory)
     setting = _setting_since(simulator.learner, memory, origin, mdp, options)
     memory = simulator.learner.resume(memory, dataclasses.replace(setting, new_task=True))
-    return restarted(simulator, dataclasses.replace(first, memory=memory), backend)
+    return restarted(simulator, dataclasses.replace(first, memory=memory))
 
 
-def restarted(simulator: Simulator, run: RunState, backend: Backend) -> RunState:
+def restarted(simulator: Simulator, run: RunState) -> RunState:
     """The state in a new episode, of which the agent has been told."""
     cut_off = idle_experience(run.position, run.step, simulator.discount, len(run._stack))
     return dataclasses.replace(
         run,
         memory=simulator.learner.update(run.memory, cut_off),
-        position=simulator.new_start(run.step, backend),
+        position=simulator.new_start(run.step),
         _episode_step=jnp.int32(0),
         _stack=tuple(each.dropped() for each in run._stack),
     )

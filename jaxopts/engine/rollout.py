@@ -117,7 +117,7 @@ def _rollout(
 
         return jax.lax.scan(step, first, length=steps)[1]
 
-    path = compiled(whole, "auto", simulator, first)
+    path = compiled(whole, simulator, first)
     is_state = (first.position >= 0) & (first.position < mdp.num_states)
     valid = is_state & is_for(options, mdp)
     return dataclasses.replace(path, reward=jnp.where(valid, path.reward, jnp.nan))

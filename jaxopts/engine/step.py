@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxopts.compiler.primitive import Backend, compiled
+from jaxopts.compiler.primitive import compiled
 from jaxopts.core import streams
 from jaxopts.core.environment import Environment
 from jaxopts.core.mdp import MDP
@@ -57,13 +57,13 @@ class Simulator(NamedTuple):
     episode_limit: jax.Array | None
     deadline: jax.Array | None = None
 
-    def new_start(self, step: jax.Array, backend: Backend) -> jax.Array:
+    def new_start(self, step: jax.Array) -> jax.Array:
         """The state in which a call begins an episode."""
 
         def draw(starts: Starts, words: Words, step: jax.Array) -> jax.Array:
             return starts.draw(threefry(words, step, streams.FIRST_STATE)[0])
 
-        return compiled(draw, backend, self.environment.starts, self.words, step)
+        return compiled(draw, self.environment.starts, self.words, step)
 
     def draw(self, step: jax.Array) -> RandomDraws:
         """The random numbers of a step."""
@@ -223,7 +223,6 @@ def prepared(
     agent: Agent[PyTree],
     options: OptionSet,
     episode_limit: jax.Array | None = None,
-    backend: Backend = "auto",
 ) -> tuple[Simulator, RunState]:
     """A run's tables, and its state before the first step. `options` are from `with_room`."""
     mdp, options = unfoldable((mdp, options))
@@ -232,7 +231,7 @@ def prepared(
     simulator = Simulator(
         words=words,
         learner=learner,
-        environment=Environment.of(mdp, backend),
+        environment=Environment.of(mdp),
         repertoire=Repertoire.of(mdp, options),
         available=mdp.available if learner.room else None,
         discount=mdp.discount,
@@ -244,7 +243,7 @@ def prepared(
         own_options(memory, learner.room)
     return simulator, RunState(
         memory=memory,
-        position=simulator.new_start(zero, backend),
+        position=simulator.new_start(zero),
         step=zero,
         _episode_step=zero,
         _stack=(Choice(zero, zero, zero, zero, zero, real, real).dropped(),)

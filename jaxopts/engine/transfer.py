@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxopts.compiler.primitive import Backend, compiled
+from jaxopts.compiler.primitive import compiled
 from jaxopts.core.lockstep import in_any_run
 from jaxopts.core.options import OptionSet
 from jaxopts.core.pytrees import selected
@@ -61,7 +61,6 @@ def learn_changing(
     episode_limit: jax.Array | None,
     episodes: Count | None,
     record: tuple[Recorder, ...],
-    backend: Backend,
 ) -> Run:
     """Like `learn`, from a `task` that is a domain, one of its `task_names`, and a discount.
 
@@ -81,13 +80,13 @@ def learn_changing(
         phase, left = clock // period, jnp.minimum(period - clock % period, MAX_STEPS - clock)
         name = jnp.where(phase == old_phase, old_name, following(old_name, old_phase))
         mdp = named_task(world, name, discount)
-        simulator, new = prepared(words, mdp, agent, options, episode_limit, backend)
+        simulator, new = prepared(words, mdp, agent, options, episode_limit)
 
         def change(run: RunState, log: Log) -> tuple[RunState, Log]:
             setting = dataclasses.replace(setting_of(mdp, options), new_task=True)
             kept = simulator.learner.resume(run.memory, setting)
             memory = selected(changes.keep, kept, new.memory)
-            begun = restarted(simulator, dataclasses.replace(run, memory=memory), backend)
+            begun = restarted(simulator, dataclasses.replace(run, memory=memory))
             return selected(name != old_name, (begun, log.resumed(mdp, options)), (run, log))
 
         run, log = jax.lax.cond(in_any_run(name != old_name), change, lambda *x: x, run, log)
@@ -97,7 +96,7 @@ def learn_changing(
             simulator, length = simulator._replace(deadline=deadline), jnp.minimum(length, left)
         else:
             budget = jnp.minimum(clock + left, MAX_STEPS if episodes is None else episodes)
-        return *compiled(advance, backend, simulator, run, log, length, budget), name, phase
+        return *compiled(advance, simulator, run, log, length, budget), name, phase
 
     def stretch(*carry_and_length: PyTree) -> tuple:
         *carry, length = carry_and_length
@@ -109,7 +108,7 @@ def learn_changing(
         return jax.lax.while_loop(unfinished, lambda each: to_next_change(each, end), (*carry,))
 
     mdp = named_task(world, first_name, discount)
-    (_, learner, *_), first = prepared(words, mdp, agent, options, episode_limit, backend)
+    (_, learner, *_), first = prepared(words, mdp, agent, options, episode_limit)
     carry = first, Log.begin(words, mdp, options, record), first_name, jnp.int32(0)
     (last, log, *_), curves = point_by_point(stretch, learner, carry, steps, points)
     return finished_run(learner, first, last, log, curves, steps)

@@ -114,7 +114,7 @@ def _total(counts: _Counts, edges: _Edges, sources: jax.Array, used: jax.Array) 
 
         return jax.lax.fori_loop(0, used, add, jnp.zeros(len(edges.first)))
 
-    return compiled(loop, "auto", edges, sources, used)
+    return compiled(loop, edges, sources, used)
 
 
 def _search_from(counts: _Counts, edges: _Edges, source: jax.Array) -> _Search:

@@ -37,7 +37,7 @@ class Cover:
         possible = mdp.available[..., None] & (mdp.probabilities > 0)
         marks = jnp.where(possible, jnp.where(mdp.terminates, _ENTERED, _QUEUED), _UNKNOWN)
         tables = (x.reshape(mdp.num_states, -1) for x in (mdp.successors, marks.astype(jnp.int8)))
-        unseen = compiled(_reachable, "auto", *tables, mdp.start > 0)
+        unseen = compiled(_reachable, *tables, mdp.start > 0)
         return _Cover(unseen, unseen.sum(dtype=jnp.int32), jnp.int32(0))
 
     def update(self, kept: _Cover, experience: Experience) -> _Cover:

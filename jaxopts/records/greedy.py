@@ -128,7 +128,7 @@ class Rollouts:
         def one(number: jax.Array) -> tuple[jax.Array, ...]:
             own = jnp.stack(threefry(words, state.step, number))
             inputs = *prepared(own, mdp, agent, options), first, self.steps
-            trial = compiled(advance, "auto", *inputs)[1]
+            trial = compiled(advance, *inputs)[1]
             length = trial.first_length.astype(mdp.discount.dtype)
             length = jnp.where(trial.first_length < self.steps, length, jnp.nan)
             return trial.reward.total, trial.first_return, length

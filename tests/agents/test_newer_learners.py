@@ -14,7 +14,7 @@ import jaxopts as jo
 from jaxopts.agents import CoveringEigenoptions, DynaQ, EzGreedyQ, MacroQ
 from jaxopts.agents.ez_greedy_q import zeta
 from jaxopts.core.streams import threefry
-from jaxopts.engine.agent import with_room
+from jaxopts.engine.agent import Learner, with_room
 from jaxopts.engine.experience import setting_of
 from jaxopts.sweeps.spec.names import AGENTS
 
@@ -51,6 +51,7 @@ def test_a_random_choice_is_an_option_with_the_given_chance_where_there_are_both
 
     @jax.jit
     def slots(agent):
+        agent = Learner(agent).with_setting(setting_of(mdp, options))
         memory = agent.init(setting_of(mdp, options))
         choose = jax.vmap(lambda state, draws: agent.choose(memory, state, draws, 0), (None, 0))
         return jax.vmap(choose, (0, None))(jnp.arange(3), draws)
@@ -87,9 +88,8 @@ def test_successor_options_at_one_chance_in_fifty_have_the_reference_cover_time(
 def test_a_run_goes_on_with_its_values_once_it_has_an_option_chance():
     mdp, options = random_mdp(0), random_options(0)
     q = setting_of(mdp, options).q + 3
-    resumed = MacroQ(option_chance=0.5).resume(q, setting_of(mdp, options))
-    np.testing.assert_array_equal(resumed.q, q)
-    np.testing.assert_array_equal(MacroQ().resume(resumed, setting_of(mdp, options)), q)
+    run = jo.learn(KEY, mdp, MacroQ(option_chance=0.5), options, steps=0, points=1, memory=q)
+    np.testing.assert_array_equal(run.state.memory, q)
 
 
 @pytest.mark.parametrize(("exponent", "longest"), [(2, 10_000), (1.01, 7), (3.5, 2**20)])

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from programs import PROGRAMS, RandomProgram, assert_same
+from programs import PROGRAMS, RandomProgram, assert_same, strictly
 
 from jaxopts.compiler.kernel import Signature, write_kernel
 from jaxopts.compiler.primitive import compiled
@@ -99,7 +99,7 @@ def test_a_loop_in_a_branch_runs_only_in_the_runs_that_take_it():
 
         return jax.lax.cond(n % 2 == 0, countdown, lambda n: -1, n)  # an odd n would never end
 
-    found = jax.vmap(lambda n: compiled(program, "compiled", n))(np.arange(9))
+    found = jax.vmap(lambda n: strictly(program, n))(np.arange(9))
     assert found.tolist() == [0, -1, 1, -1, 2, -1, 3, -1, 4]
 
 
@@ -126,18 +126,18 @@ def test_nested_batches_may_share_a_table_along_any_axis():
 
     rng = np.random.default_rng(0)
     arguments = [rng.integers(9, size=s) for s in ((9, 3, 5), (7, 9, 2, 5), (3, 2))]
-    ours = nested(lambda *x: compiled(program, "compiled", *x))(*arguments)
+    ours = nested(lambda *x: strictly(program, *x))(*arguments)
     for found, wanted in zip(ours, nested(program)(*arguments), strict=True):
         np.testing.assert_array_equal(found, wanted, strict=True)
 
 
 def test_an_empty_batch_has_empty_results():
-    assert jax.vmap(lambda x: compiled(jnp.sum, "auto", x))(np.zeros((0, 4))).shape == (0,)
+    assert jax.vmap(lambda x: compiled(jnp.sum, x))(np.zeros((0, 4))).shape == (0,)
 
 
 def test_a_product_is_fused_with_its_sum_only_if_nothing_else_uses_it():
     x = np.float32(1 + 2**-12)
-    fused, negated, apart = compiled(
-        lambda x: (x * x - 1, 1 - x * x, (lambda p: (p - 1, p))(x * x)), "compiled", x
+    fused, negated, apart = strictly(
+        lambda x: (x * x - 1, 1 - x * x, (lambda p: (p - 1, p))(x * x)), x
     )
     assert fused == -negated == 2**-11 + 2**-24 and apart[0] == 2**-11

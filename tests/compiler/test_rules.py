@@ -8,11 +8,10 @@ import numpy as np
 import pytest
 import scipy.special
 from jax import ad_checkpoint, lax
-from programs import MODES, WRITES, assert_same, on_both, wild_indices
+from programs import MODES, WRITES, assert_same, on_both, strictly, wild_indices
 from support import keys
 
 from jaxopts.compiler.expansions import EXPANSIONS
-from jaxopts.compiler.primitive import compiled
 from jaxopts.compiler.rules import RULES
 
 pytestmark = pytest.mark.usefixtures("optimising", "x64")
@@ -258,6 +257,6 @@ def test_long_sums_lose_no_more_than_a_few_roundings(dtype):
 
     terms = np.full((2, 10**6 + 3), 0.1, dtype)
     terms[1, 777] = np.inf
-    for total in jax.vmap(lambda x: compiled(sums, "compiled", x))(terms):
+    for total in jax.vmap(lambda x: strictly(sums, x))(terms):
         exact = [terms.shape[1] * float(terms[0, 0]), np.inf]
         np.testing.assert_allclose(total, exact, rtol=2 * np.finfo(dtype).eps)

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import operator
-import types
 
 import chex
 import jax
@@ -16,7 +15,7 @@ from support import KEY, STORED, corridor, keys, random_mdp, random_options, wal
 import jaxopts as jo
 from jaxopts.agents import HierarchicalQ, IntraOptionQ, MacroQ, OptionCritic
 from jaxopts.core.options.questions import defining_arrays
-from jaxopts.engine.state import current_options
+from jaxopts.engine.agent import Learner
 
 MDP = dataclasses.replace(random_mdp(3, ending=0.3), start=np.full(6, 1 / 6))
 KINDS = {"stochastic": [True], "nested": [False, False, False], "both": [False, True, False]}
@@ -179,7 +178,7 @@ def test_put_renews_only_the_slots_whose_option_has_changed(agent):
     old = jo.learn(KEY, mdp, agent, options, steps=3000, points=1).state
     new = go_on(jax.jit(jo.OptionSet.put)(options, 1, quick + quick), old, 0)
     assert old.q[0, 4] == -np.inf and (old.q[0, :4] != first[0, :4]).all()
-    np.testing.assert_allclose(new.q[0, :3], old.q[0, :3], rtol=jo.agents.agent.plans(agent) * 99)
+    np.testing.assert_allclose(new.q[0, :3], old.q[0, :3], rtol=Learner(agent).plans * 99)
     np.testing.assert_array_equal(new.q[:, 3:], first[:, 3:])
 
 
@@ -201,19 +200,14 @@ def test_sets_and_their_models_need_no_implicit_promotion():
     assert sets.menu.shape == (3, 6, 6)
 
 
-def test_given_options_in_a_memory_are_not_taken_for_the_agents_own():
-    options = build() + jo.OptionSet.room(1, 6, 3)
-    assert current_options(types.SimpleNamespace(options=options), options) is options
-
-
-def test_an_ordinary_parameter_may_be_called_room():
+def test_a_room_that_is_no_static_count_is_refused():
     @jax.tree_util.register_dataclass
     @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
     class Homing(MacroQ):
         room: int = 3
 
-    run = jax.eval_shape(lambda: jo.learn(KEY, MDP, Homing(), steps=1, backend="xla"))
-    assert run.q.shape == (6, 3)
+    with pytest.raises(ValueError, match="must be a static whole number"):
+        jo.learn(KEY, MDP, Homing(), steps=1)
 
 
 def test_an_empty_set_of_callers_adds_nothing():

@@ -13,6 +13,8 @@ import jaxopts as jo
 from jaxopts.core.streams import key_words
 from jaxopts.discovery.shared.traits import traits_of
 from jaxopts.engine.agent import checked_inputs
+from jaxopts.engine.origin import Origin
+from jaxopts.engine.state import with_greedy_choices
 from jaxopts.engine.step import prepared
 from jaxopts.sweeps.spec.names import AGENTS, METHODS
 
@@ -77,7 +79,10 @@ def compare_parts_with_the_whole(name):
     @jax.jit
     @jax.vmap
     def first_state(key):
-        return prepared(key_words(key), mdp, agent, checked_inputs(mdp, agent, options))[1]
+        offered = checked_inputs(mdp, agent, options)
+        simulator, state = prepared(key_words(key), mdp, agent, offered)
+        state = with_greedy_choices(state, simulator.learner)
+        return dataclasses.replace(state, _origin=Origin.of(mdp, offered))
 
     start = first_state(keys(33))
     middle, first = go_on(keys(33), mdp, agent, start, 9)

@@ -12,6 +12,7 @@ from own_methods import Bumps
 from support import KEY, corridor, keys, random_mdp, random_options, self_loops, walk_to_the_end
 
 import jaxopts as jo
+from jaxopts.engine.state import greedy_chances
 from jaxopts.records import Choices, Cover, Episodes, Greedy, Regret, Rollouts, Visits
 from jaxopts.records import greedy as greedy_module
 
@@ -139,10 +140,10 @@ def test_a_greedy_policy_that_never_ends_is_worth_minus_infinity_without_discoun
 
 
 def test_the_greedy_policy_of_exploring_q_takes_no_option():
-    memory = jo.agents.exploring_q.ActionValues(
-        _actions=-jnp.ones((1, 2)), _options=jnp.zeros((1, 1))
-    )
-    assert jo.agents.agent.greedy_chances(memory).tolist() == [[0.5, 0.5, 0]]
+    options = jo.OptionSet.from_arrays(initiation=[[True]], policy=[[0]], termination=[[1]])
+    agent = jo.agents.ExploringQ(alpha=1, epsilon=1)
+    state = jo.learn(KEY, self_loops([-1, -1], 0), agent, options, steps=50, points=1).state
+    assert greedy_chances(state).tolist() == [[0.5, 0.5, 0]]
 
 
 def test_a_random_walk_covers_four_rooms_in_2618_steps_and_visits_all_cells_alike():

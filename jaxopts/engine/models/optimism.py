@@ -240,5 +240,5 @@ def has_doubled(count: jax.Array, c: jax.Array | int) -> jax.Array:
 
 def _quotient(a: jax.Array, b: jax.Array) -> jax.Array:
     """a / b. XLA's own is only nearly right on a GPU, and the last bit decides R-max's ties."""
-    exact = functools.partial(compiled, jnp.divide, "auto")
+    exact = functools.partial(compiled, jnp.divide)
     return jax.lax.platform_dependent(a, b, cuda=exact, default=jnp.divide)

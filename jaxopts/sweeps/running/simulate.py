@@ -15,7 +15,7 @@ from jax.typing import ArrayLike
 
 from jaxopts._version import __version__
 from jaxopts.compiler import guard
-from jaxopts.compiler.primitive import Backend, FallbackWarning, gpu_doubt
+from jaxopts.compiler.primitive import Backend, FallbackWarning, default_backend, gpu_doubt
 from jaxopts.core.options import OptionSet
 from jaxopts.core.options.batches import union_in
 from jaxopts.core.pytrees import jit_by_class
@@ -187,7 +187,7 @@ def _learn_batch(
     def one(words: Words, goal: jax.Array, own: _Settings, sets: list[OptionSet]) -> PyTree:
         task, options = (common.world, goal, jnp.asarray(own.discount)), sum(sets[1:], sets[0])
         how: Any = {"steps": steps, "points": points, "episode_limit": own.episode_limit}
-        how |= {"episodes": common.episodes, "record": common.recorders, "backend": backend}
+        how |= {"episodes": common.episodes, "record": common.recorders}
         if own.changes and common.later_goals:
             changes = own.changes, common.later_goals
             run = learn_changing(words, task, own.agent, options, *changes, **how)
@@ -200,7 +200,8 @@ def _learn_batch(
         scores = {n: getattr(run, n) for n in names} | {"stranded": run.stranded.astype(jnp.int8)}
         return scores | stored_records(run, common.world.dynamics, own.agent, options)
 
-    return jax.vmap(one, in_axes=_axes(sharing, sets))(run_keys, goals, settings, sets)
+    with default_backend(backend):
+        return jax.vmap(one, in_axes=_axes(sharing, sets))(run_keys, goals, settings, sets)
 
 
 def _axes(sharing: tuple[Sharing, ...], sets: list[OptionSet]) -> tuple[Any, ...]:
