@@ -1,6 +1,6 @@
 """Conversion between an MDP's lists of outcomes and transition matrices, dense or sparse."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,9 +8,7 @@ from scipy import sparse
 
 from jaxopts.core.checks import as_flags, check_shape, check_whole, refuse_where, unknown
 from jaxopts.core.pytrees import is_traced
-
-if TYPE_CHECKING:
-    from jaxopts.core.mdp import MDP
+from jaxopts.core.tables import Tables
 
 LAYOUTS = {"sas": "[S, A, S]", "ass": "[A, S, S]", "ssa": "[S, S, A]"}
 MAX_ENTRIES = 2**28
@@ -61,8 +59,9 @@ def outcomes_from_dense(
         probabilities = xp.where(last, np.arange(paid.shape[2])[None, None] == 0, probabilities)
         usable, terminates = leavable | last[..., 0], (ends & ~pays)[successors] | last
     else:
-        if xp is np and paid_on == "exit" and _shape(rewards) not in ((), given):
-            _refuse_unpaid(np.where(usable, paid[..., 0], 0), ends)
+        if xp is np and paid_on == "exit" and ends.any():
+            tables = Tables(successors, probabilities, paid, ends[successors], usable)
+            _refuse_unpaid(tables, ends, by_transition=_shape(rewards) == given)
         usable, terminates = leavable, ends[successors]
     if xp is np:
         entered = np.isin(np.arange(states), successors[usable[..., None] & (probabilities != 0)])
@@ -99,28 +98,47 @@ def by_pair(
     return matrix[rows.clip(0).ravel()], _numbers(rewards)[rows.clip(0)], rows >= 0
 
 
-def _refuse_unpaid(rewards: np.ndarray, terminal: np.ndarray) -> None:
-    """Refuses a terminal state's reward [S, A], unless it is a cost that other states have too."""
-    usual = (rewards == 0) | ((rewards < 0) & np.isin(rewards, rewards[~terminal]))
+def _refuse_unpaid(tables: Tables, terminal: np.ndarray, by_transition: bool) -> None:
+    """Refuses a reward for leaving a terminal state, unless it says nothing about that state.
+
+    It doesn't if its action pays the same in every step that can't end the episode, or if rewards
+    are given `by_transition` and every step into the same state pays it.
+    """
+    successors, chances, rewards, ends, available = tables
+    offered = available[..., None] & (rewards > _BARRING)
+    live = offered & (chances != 0) & ~terminal[:, None, None]
+    ordinary = live & ~(live & ends).any(axis=2, keepdims=True)
+    ordinary = np.where(ordinary.any(axis=(0, 2), keepdims=True), ordinary, live)
+
+    def is_shared(groups: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        lowest, highest = np.full((2, groups.max() + 1), [[np.inf], [-np.inf]])
+        np.minimum.at(lowest, groups[steps], rewards[steps])
+        np.maximum.at(highest, groups[steps], rewards[steps])
+        return np.isclose(rewards, lowest[groups]) & np.isclose(rewards, highest[groups])
+
+    usual = (rewards == 0) | is_shared(np.indices(rewards.shape)[1], ordinary)
+    usual |= is_shared(np.zeros_like(successors), live)
+    if by_transition:
+        usual |= is_shared(successors, live)
+    # A terminal state's row of transitions may be empty, and then its first outcome stands in.
+    own = offered & terminal[:, None, None] & ((chances != 0) | (np.arange(rewards.shape[2]) == 0))
     problem = (
         "the state is terminal, so its reward {:g} would never be paid; make it 0, or give "
         'rewards [S] with rewards_on="exit" or "entry"'
     )
-    refuse_where(terminal[:, None] & ~usual, rewards, ("state", "action"), problem)
+    refuse_where(own & ~usual & live.any(), rewards, ("state", "action"), problem)
 
 
-def dense_from_outcomes(mdp: "MDP", layout: str) -> tuple[np.ndarray, np.ndarray]:
+def dense_from_outcomes(tables: Tables, layout: str) -> tuple[np.ndarray, np.ndarray]:
     """The result of `MDP.to_dense`."""
     if layout not in LAYOUTS:
         raise unknown("layout", str(layout), LAYOUTS)
-    if is_traced(mdp):
-        raise ValueError("to_dense runs on the host; inside jit, use option_model(mdp).transition")
-    states, actions = mdp.num_states, mdp.num_actions
+    states, actions = tables.available.shape
     _check_size(states * actions * states, f"a dense table of {states:,} states")
-    available, successors = np.asarray(mdp.available), np.asarray(mdp.successors)
-    chances = np.asarray(mdp.probabilities) * available[..., None]
-    rewards = (chances * np.asarray(mdp.rewards)).sum(axis=-1)
-    ends, inert = np.asarray(mdp.terminates) & (chances > 0), inert_states(mdp)
+    successors, chances, rewards, terminates, available = map(np.asarray, tables)
+    chances = chances * available[..., None]
+    rewards = (chances * rewards).sum(axis=-1)
+    ends, inert = terminates & (chances > 0), tables.inert_states()
     # An inert state can absorb the transitions that end there.
     elsewhere = ends & ~inert[successors] & ~inert[:, None, None]
     size = states + int(elsewhere.any())
@@ -134,13 +152,6 @@ def dense_from_outcomes(mdp: "MDP", layout: str) -> tuple[np.ndarray, np.ndarray
     rewards = np.pad(rewards, ((0, size - states), (0, 0)))
     order = {"sas": (0, 1, 2), "ass": (1, 0, 2), "ssa": (0, 2, 1)}[layout]
     return transitions.transpose(order), rewards
-
-
-def inert_states(mdp: "MDP") -> np.ndarray:
-    """[S] the states in which nothing more can happen, such as a goal or a hole."""
-    impossible = (np.asarray(mdp.probabilities) == 0) | ~np.asarray(mdp.available)[..., None]
-    final = np.asarray(mdp.terminates) & (np.asarray(mdp.rewards) == 0)
-    return (impossible | final).all(axis=(1, 2))
 
 
 def _unboxed(table: Any) -> Any:

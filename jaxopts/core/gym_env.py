@@ -7,6 +7,8 @@ import gymnasium
 import numpy as np
 
 from jaxopts.core.checks import check_count
+from jaxopts.core.tables import Tables
+from jaxopts.core.types import Array
 
 _Outcome = tuple[float, int, float, bool]
 
@@ -19,19 +21,21 @@ class TabularEnv(gymnasium.Env):
         s: the current state, as in Gymnasium's own tabular worlds; None before the first reset.
     """
 
-    def __init__(self, mdp: Any, episode_limit: int | None) -> None:
-        self.observation_space = gymnasium.spaces.Discrete(mdp.num_states)
-        self.action_space = gymnasium.spaces.Discrete(mdp.num_actions)
-        self.initial_state_distrib = _normalised(mdp.start)
-        self.s: int | None = None
-        self._successors, self._rewards, self._terminates, self._available = map(
-            np.asarray, (mdp.successors, mdp.rewards, mdp.terminates, mdp.available)
+    def __init__(
+        self, tables: Tables, start: Array, reward_noise: Array | None, episode_limit: int | None
+    ) -> None:
+        self._successors, chances, self._rewards, self._terminates, self._available = map(
+            np.asarray, tables
         )
-        self._chances = _normalised(mdp.probabilities) * self._available[..., None]
+        self.observation_space = gymnasium.spaces.Discrete(self._available.shape[0])
+        self.action_space = gymnasium.spaces.Discrete(self._available.shape[1])
+        self.initial_state_distrib = _normalised(start)
+        self.s: int | None = None
+        self._chances = _normalised(chances) * self._available[..., None]
         self._running = self._chances.cumsum(axis=-1)
         self._running_start = self.initial_state_distrib.cumsum()
         self._lowest_reward = float(self._rewards.min(where=self._chances > 0, initial=0))
-        self._noise = 0.0 if mdp.reward_noise is None else float(mdp.reward_noise)
+        self._noise = 0.0 if reward_noise is None else float(reward_noise)
         self._episode_limit, self._steps = episode_limit, 0
 
     @functools.cached_property
@@ -82,7 +86,7 @@ class TabularEnv(gymnasium.Env):
         return {"action_mask": self._available[self.s].astype(np.int8)}
 
 
-def _normalised(chances: Any) -> np.ndarray:
+def _normalised(chances: Array) -> np.ndarray:
     """In float64, and summing to 1 as closely as other libraries demand."""
     chances = np.asarray(chances, np.float64)
     sums = chances.sum(axis=-1, keepdims=True)

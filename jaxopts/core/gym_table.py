@@ -41,6 +41,7 @@ def outcomes_from_gymnasium(env: Any) -> dict[str, Any]:
     for wrapper in layers[:owner]:
         if wrapper is not layers[owner]:
             _check_harmless(wrapper)
+    _check_not_overridden(layers[owner])
     if outermost("fickle_passenger") and given is getattr(layers[-1], "P", None):
         raise ValueError("Taxi's table P leaves out its fickle passenger, so it would be wrong")
     try:
@@ -89,6 +90,16 @@ def _check_harmless(wrapper: Any) -> None:
                 "inside it doesn't show; give the wrapper a P of its own, or give env.unwrapped "
                 "to leave it out"
             )
+
+
+def _check_not_overridden(env: object) -> None:
+    """Refuses a subclass that replaces the step with which Gymnasium's own world follows P."""
+    authors = [kind for kind in type(env).__mro__ if "step" in vars(kind)]
+    if any(kind.__module__.startswith(("gymnasium.envs.", "gym.envs.")) for kind in authors[1:]):
+        raise ValueError(
+            f"{authors[0].__name__} has its own step, which the table P of {authors[1].__name__} "
+            "may not show; if the table is right, give env.unwrapped.P itself"
+        )
 
 
 def _items(table: Any) -> Any:

@@ -18,7 +18,6 @@ from jaxopts.core.checks import (
     missing_extra,
     refuse_where,
 )
-from jaxopts.core.dead_ends import with_costly_dead_ends
 from jaxopts.core.dense import by_pair, dense_from_outcomes, outcomes_from_dense
 from jaxopts.core.goal import Goal, tables_with_goals
 from jaxopts.core.gym_table import outcomes_from_gymnasium
@@ -31,8 +30,8 @@ from jaxopts.core.pytrees import (
     require_concrete,
     unchecked_replace,
 )
-from jaxopts.core.stacking import stacked_fields
 from jaxopts.core.state_names import unknown_names
+from jaxopts.core.tables import Tables, stacked_fields, with_costly_dead_ends
 
 SUM_TOLERANCE = 1e-5
 _PAIR = ("state", "action")
@@ -125,7 +124,7 @@ class MDP:
         )
         self._check_shapes()
         self._check_values()
-        vars(self).update(with_costly_dead_ends(self))
+        vars(self).update(with_costly_dead_ends(tables_of(self)))
 
     @classmethod
     def from_dense(
@@ -156,7 +155,8 @@ class MDP:
             available: [S, A] the actions on offer.
             terminal: [S] whether entering a state ends the episode; such a state is worth 0. If
                 rewards [S] are paid on exit and are not all equal, a terminal state is worth its
-                reward instead, which one last step from it pays.
+                reward instead, which one last step from it pays. Other rewards for leaving it are
+                refused, unless they are 0 or just what every step pays.
             rewards_on: whether a state's reward [S] is paid on its "exit" or on its "entry".
             s_indices: [L] the state of each row, if `transitions` [L, S] and `rewards` [L] list
                 only the available pairs, as in quantecon.
@@ -215,7 +215,7 @@ class MDP:
             from jaxopts.core.gym_env import TabularEnv
         except ImportError:
             raise missing_extra("to_gymnasium", "gym") from None
-        return TabularEnv(with_own_tables(self), episode_limit)
+        return TabularEnv(tables_of(self), self.start, self.reward_noise, episode_limit)
 
     def to_dense(self, layout: str = "sas") -> tuple[np.ndarray, np.ndarray]:
         """Transition matrices and expected rewards [S, A] that have this MDP's values. Host only.
@@ -224,7 +224,9 @@ class MDP:
         worth nothing, such as a goal, loops for ever; if episodes also end elsewhere, those
         transitions lead to one more such state, numbered S.
         """
-        return dense_from_outcomes(self, layout)
+        if is_traced(self):
+            raise ValueError("to_dense runs on the host; in jit, use option_model(mdp).transition")
+        return dense_from_outcomes(tables_of(self), layout)
 
     @property
     def num_states(self) -> int:
@@ -259,6 +261,12 @@ class MDP:
                 raise ValueError(f"start probabilities sum to {start.sum():g}, not 1")
 
 
+def tables_of(task: MDP) -> Tables:
+    """A task's tables, with any goal written into them."""
+    fields = vars(with_own_tables(task))
+    return Tables(*(fields[name] for name in Tables._fields))
+
+
 def _states(successors: Any) -> Any:
     """Checked successors. Traced ones can't be refused, so each becomes the nearest state."""
     last = len(successors) - 1
@@ -277,11 +285,12 @@ def _rewards(rewards: Any, successors: Any, chances: Any) -> Any:
     return jnp.where(astray, jnp.nan, rewards)
 
 
-def check_one_task(mdp: Any, name: str = "mdp") -> None:
+def check_one_task(mdp: object, name: str = "mdp") -> None:
     """Refuses a batch of MDPs, and anything that is no MDP."""
     if not isinstance(mdp, MDP):
-        advice = "; give one of its tasks, such as world.task()" * hasattr(mdp, "task")
-        raise ValueError(f"{name} must be an MDP, not {type(mdp).__name__}{advice}")
+        kind = type(mdp).__name__
+        advice = "; give one of its tasks, such as world.task()" if kind == "Domain" else ""
+        raise ValueError(f"{name} must be an MDP, not {kind}{advice}")
     if mdp.successors.ndim != 3:
         raise ValueError(f"{name} must be one MDP, not a batch of them")
 

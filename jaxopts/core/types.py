@@ -4,6 +4,10 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import jax
+import numpy as np
+
+Array: TypeAlias = jax.Array | np.ndarray
+"""An array that is JAX's if it is traced, and may otherwise stay on the host."""
 
 Key: TypeAlias = jax.Array
 """One of JAX's random keys."""

@@ -136,9 +136,9 @@ class Domain:
             check_scalar("discount", discount, 0, 1)
             mdp = unchecked_replace(mdp, discount=as_array(discount, mdp.discount.dtype))
             if self.holes is not None:
-                scale = fall_cost(mdp.discount) / fall_cost(self.dynamics.discount)
+                new, old = (fall_cost(m.discount, m.num_states) for m in (mdp, self.dynamics))
                 falls = self.holes[mdp.successors] & (mdp.rewards < 0)
-                mdp = unchecked_replace(mdp, rewards=mdp.rewards * jnp.where(falls, scale, 1))
+                mdp = unchecked_replace(mdp, rewards=mdp.rewards * jnp.where(falls, new / old, 1))
         if not len(goals):
             return mdp
         is_goal = at_once(_mask, goals, self.num_states)
@@ -183,13 +183,14 @@ class Domain:
         raise ValueError(f"cell {row},{col} {held}")
 
 
-def fall_cost(discount: Any) -> Any:
-    """The cost of a fall into a hole, in steps: its own and all to come, up to a million.
+def fall_cost(discount: Any, states: int) -> Any:
+    """The cost of a fall into a hole, in steps: its own, and all to come, up to ten for each state.
 
-    That is more than walking for ever costs, so that no plan gains by it.
+    That is more than it costs to walk for ever, or through the whole world at a tenth of full
+    speed, so that a plan doesn't seek a fall.
     """
     xp: Any = jnp if isinstance(discount, jax.Array) else np
-    return 1 + 1 / xp.maximum(1 - discount, 1e-6)
+    return 1 + 1 / xp.maximum(1 - discount, 1 / (10 * states))
 
 
 def goal_states(world: Domain, goal: Any) -> jax.Array:

@@ -44,8 +44,8 @@ def from_graph(
         graph: the graph, which may be directed. Of parallel edges, the cheapest counts.
         starts: the first nodes, or a mapping to their probabilities; by default all nodes.
         goals: the nodes that serve as goals; by default all but a lone start.
-        cost: the attribute that holds each edge's cost, which is a number from 0 up. By default
-            every edge costs 1.
+        cost: the attribute that holds each edge's cost, which is a number from 0 up. The default
+            γ is then 1, so that the best way is the cheapest. Without it, every edge costs 1.
         success: the probability of the move. One that fails stays put, at the same cost.
         step_reward: what a step pays for each unit of its cost.
         goal_reward: what the step into the goal pays instead. With a `cost` it is paid on top, so
@@ -64,7 +64,7 @@ def from_graph(
         if np.count_nonzero(start) == 1:
             any_node = np.flatnonzero(start == 0)
     world = Domain(
-        dynamics=_walk(edges, start, success, step_reward),
+        dynamics=_walk(edges, start, success, step_reward, DISCOUNT if cost is None else 1),
         goals=any_node,
         goal_reward=goal_reward if cost is None else None,
         goal_bonus=None if cost is None else goal_reward,
@@ -107,7 +107,9 @@ def _cost(source: Hashable, target: Hashable, attributes: dict[str, Any], name: 
     raise ValueError(f"{edge}: a cost is a finite number from 0 up, not {shown(value)}")
 
 
-def _walk(edges: sparse.csr_array, start: np.ndarray | None, success: Any, reward: Any) -> MDP:
+def _walk(
+    edges: sparse.csr_array, start: np.ndarray | None, success: Any, reward: Any, discount: float
+) -> MDP:
     """The MDP whose outcome 0 follows an edge, and whose outcome 1 stays put."""
     states, degrees = np.arange(edges.shape[0], dtype=np.int32), np.diff(edges.indptr)
     if len(states) * int(degrees.max()) > MAX_PAIRS:
@@ -127,5 +129,5 @@ def _walk(edges: sparse.csr_array, start: np.ndarray | None, success: Any, rewar
         rewards=xp.asarray(reward, float) * costs,
         available=is_edge | (actions == 0),
         start=start,
-        discount=DISCOUNT,
+        discount=discount,
     )

@@ -80,7 +80,7 @@ def grid_domain(
     is_hole = np.isin(np.arange(len(cells)), holes)
     if len(holes):
         falls = is_hole[successors] & (rewards < 0)
-        rewards = xp.where(falls, fall_cost(DISCOUNT) * rewards, rewards)
+        rewards = xp.where(falls, fall_cost(DISCOUNT, len(cells)) * rewards, rewards)
         rewards = xp.where(is_hole[:, None, None], 0, rewards)
     floor = np.flatnonzero(~is_hole | is_hole.all())
     first = starts if len(starts) else floor

@@ -9,7 +9,6 @@ from matplotlib.colors import LinearSegmentedColormap, ListedColormap, LogNorm, 
 from matplotlib.figure import Figure
 
 from jaxopts.core.checks import check_count, check_shape
-from jaxopts.core.dense import inert_states
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import EMPTY, OptionSet
 from jaxopts.core.options.questions import fit_options, form_of
@@ -103,7 +102,7 @@ def values(
         world, data.values if isinstance(data, Plan) else data, "q", only, best
     )
     goals = np.asarray([] if goal is None else goal_states(world, goal), int)
-    acts = ~inert_states(world.task(goals))
+    acts = ~tables_of(world.task(goals)).inert_states()
     slots = None
     if isinstance(data, Plan | Run) and np.ndim(data.q) == 2:
         acts &= np.isfinite(np.asarray(data.q)).any(axis=1)

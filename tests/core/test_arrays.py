@@ -70,6 +70,16 @@ def test_a_wrapper_that_the_table_does_not_show_is_refused(kind, arguments):
         jo.MDP.from_gymnasium(gymnasium.wrappers.TimeLimit(kind(lake, *arguments), 9), 0.9)
 
 
+def test_a_subclass_with_its_own_step_is_refused():
+    class Generous(type(gymnasium.make("FrozenLake-v1").unwrapped)):
+        def step(self, action):
+            state, reward, *rest = super().step(action)
+            return state, 10 * reward, *rest
+
+    with pytest.raises(ValueError, match="Generous has its own step"):
+        jo.MDP.from_gymnasium(Generous(), 0.9)
+
+
 def test_an_environment_without_a_table_is_refused():
     with pytest.raises(ValueError, match="CartPoleEnv has no transition table"):
         jo.MDP.from_gymnasium(gymnasium.make("CartPole-v1"), discount=0.9)
@@ -149,6 +159,30 @@ def test_a_terminal_states_own_reward_is_counted(wrap):
 
     values = jo.solve(wrap(build)(np.array([-0.04, -0.04, 1]))).values
     np.testing.assert_allclose(values, [-0.04 + 0.9 * 0.86, 0.86, 1], rtol=1e-5)
+
+
+def chain_paying(rewards):
+    transitions = np.stack([np.eye(4)[[1, 2, 3, 3]]] * 2)
+    return jo.MDP.from_dense(transitions, rewards, 0.9, layout="ass", terminal=[0, 0, 0, 1])
+
+
+@pytest.mark.parametrize("by_state", [[-0.04, -0.04, -0.04, 1], [-0.04, -1, -0.04, -1]])
+@pytest.mark.parametrize("shape", [(4, 2), (2, 4, 4)])
+def test_a_terminal_states_own_reward_is_never_dropped(by_state, shape):
+    with pytest.raises(ValueError, match=r"state 3, action 0: .* never be paid"):
+        chain_paying(np.broadcast_to(np.array(by_state)[:, None], shape))
+
+
+@pytest.mark.parametrize(
+    ("rewards", "value"),
+    [
+        (np.ones((4, 2)), 2.71),
+        (np.tile([-1, -2], (4, 1)), -2.71),
+        (np.broadcast_to([0, 0, 0, 10], (2, 4, 4)), 8.1),
+    ],
+)
+def test_what_every_step_pays_is_no_reward_of_a_terminal_state(rewards, value):
+    assert jo.solve(chain_paying(rewards)).values[0] == pytest.approx(value)
 
 
 def test_gradients_reach_dense_arrays(x64):

@@ -14,8 +14,6 @@ from jaxopts.sweeps.plan.opening import open_world, pin_of
 from jaxopts.sweeps.spec.names import DOMAINS
 from jaxopts.sweeps.spec.tables import read_call
 
-pytestmark = pytest.mark.filterwarnings("ignore:states count from 0")
-
 GRAPH = nx.lollipop_graph(4, 3)
 nx.set_edge_attributes(GRAPH, {(u, v): (u + 3 * v) % 7 / 2 for u, v in GRAPH.edges}, "weight")
 
@@ -100,6 +98,16 @@ def test_adjacency_lists_and_matrices(tmp_path):
         ("source,target, / a,b, / b,c,", 3, 4),
         ("source,target / 0,1", 2, 2),
         ("u v 3 / v w 2", 3, 4),
+        ("id1,id2 / 0,1 / 1,2 / 2,3", 4, 6),
+        ("edge_id,from_node,to_node,km / 10,1,2,3.5 / 11,2,3,4.5", 3, 4),
+        ("source,target / #python,jax / # a comment / foo,bar", 4, 4),
+        ("source,target / A,Gate 1 # east / A,Gate 1 # west", 3, 4),
+        ("source,target,directed / a,b,True / b,c,False", 3, 3),
+        ("# Directed Node Graph / 0 1 / 1 2 / 2 0", 3, 3),
+        ("# Directed: yes / 0 1 / 1 2 / 2 0", 3, 3),
+        ("# Directed: no / 0 1 / 1 2 / 2 0", 3, 6),
+        ("# Amazon / # directed, unweighted / 0 1 / 1 2 / 2 0", 3, 3),
+        ("0 1 2.5 / 1 2 3.5 / 2 0 4.5", 3, 6),
         ("city,other,km / a,b,3 / b,c,2", 3, 4),
         ("Roads from here to there / sep=; / u;v / 0;1 / 1;2", 3, 4),
         ("My graph / 0 1 # a door / #1 5 / 1 2", 3, 4),
@@ -133,7 +141,17 @@ NESTED = """<graphml xmlns="http://graphml.graphdrawing.org/xmlns"><graph edgede
         ("5 5 2 / 2 1 7 / 3 2 7", "line 1 may be an edge or the numbers of nodes and edges"),
         ("5 5 2 / 2 1 / 3 2", "line 1 may be an edge or the numbers"),
         ("3 2 / 0 1 / 1 2", "line 1 may be an edge or the numbers"),
-        ("person,friend / a,b / b,c", "line 1 may be an edge or a heading"),
+        ("parent,child / ann,bob / bob,cy / zed,yan", "line 1 may be an edge or a heading"),
+        ("0,1 / 1,2 / 2,3", "line 1 may be an edge or the heading that pandas"),
+        ("source_type,source_id,target_type,target_id / gene,1,drug,2", "any two of the columns"),
+        ("id,start_time,end_time,start_station,end_station / 1,8,9,A,B", "any two of the columns"),
+        ("edge_id,a,b,length / 10,1,2,3.5 / 11,2,3,4.5", "any two of the columns"),
+        ("year,winner,loser,score / 2001,A,B,3 / 2002,B,C,4", "any two of the columns"),
+        ("A,Gate 1 # east / A,Gate 1 # west", "line 1: the # may begin a comment"),
+        ("# Made from a directed graph / 0 1 / 1 2", "whether the edges lead one way"),
+        ("1 -- 2 / 2 -- 3", 'line 1: "--" may be a node\'s name or hold punctuation'),
+        ("a: b / b: c", 'line 1: "a:" may be'),
+        ("#x.py / # GMT today / New York Boston / Boston", 'line 3: "York" .* part of a name'),
         ("Figure 2 / 1 2 / 2 3", "line 1 may be an edge or a title"),
         ("New York Boston / Boston Albany", "line 1: .* part of a node's name"),
         ("0 1 2 / 1 2 3 4 / 2 3", '"edges" if a line is one edge, or "adjlist"'),
@@ -158,6 +176,13 @@ def test_a_named_format_settles_the_direction_and_the_first_line(tmp_path):
     assert [*arcs(read(tmp_path, "target,source / a,b", format="directed-edges"))] == [("b", "a")]
     assert len(arcs(read(tmp_path, "% asym / 1 2", format="undirected-edges"))) == 2
     assert read(tmp_path, "3 2 / 0 1 / 1 2", format="edges").num_states == 4
+
+
+def test_the_default_plan_takes_the_cheapest_way_past_a_dead_end():
+    roads = nx.DiGraph()
+    roads.add_weighted_edges_from([(0, 1, 10), (1, 0, 10), (1, 2, 300), (2, 3, 200), (1, 4, 1)])
+    plan = jo.solve(from_graph(roads, cost="weight", goals=[3], success=1, goal_reward=0).task())
+    assert plan.values[:3].tolist() == [-510, -500, -200] and plan.policy[1] == 1
 
 
 def test_values_are_dijkstras_distances():

@@ -234,3 +234,8 @@ def test_no_plan_jumps_into_a_hole(tmp_path, discount):
     task = read(tmp_path, "HS" + "F" * 200 + "G", success=1).task(discount=discount)
     left, right = jo.solve(task).q[1, 2:]
     assert left < right - 0.5 and task.terminates[1, 2, 2]
+
+
+def test_an_undiscounted_fall_costs_ten_steps_for_each_state(tmp_path):
+    task = read(tmp_path, "SFFF\nFHFH\nFFFH\nHFFG\n").task(discount=1)
+    assert task.rewards.min() == pytest.approx(-161)

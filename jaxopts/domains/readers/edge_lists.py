@@ -3,20 +3,27 @@
 import collections
 import csv
 import re
-import warnings
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from jaxopts.domains.readers.map_formats import Line, number_in
 
 Edge = tuple[Hashable, Hashable, dict[str, Any]]
 
-_SOURCES = ("source", "from", "src", "origin", "tail", "start", "u", "node1")
-_TARGETS = ("target", "to", "dst", "dest", "destination", "head", "end", "v", "node2")
-_DIRECTIONS = {"directed": True, "undirected": False, "mutual": False}
+_SOURCES = ("source", "from", "src", "origin", "tail", "u", "node1")
+_TARGETS = ("target", "to", "dst", "dest", "destination", "head", "v", "node2")
+_DIRECTIONS = {
+    "type": {"directed": True, "undirected": False, "mutual": False},
+    "directed": {"true": True, "false": False, "yes": True, "no": False, "1": True, "0": False},
+}
+"""The columns that can say whether an edge leads one way, and what their cells mean."""
 
-_DIRECTED = re.compile(r"(?im)^\s*(#\s*directed(\s+(graph|network)|\s*$)|%\s*asym\b)")
-_UNDIRECTED = re.compile(r"(?im)^\s*(#\s*undirected\s+(graph|network)|%\s*(sym|bip)\b)")
+NETWORKX_HEADER = r"\A#.*\n# GMT "
+"""How networkx begins an adjacency list."""
+
+_NO = r"\W+(no|false|0)\b"
+_DIRECTED = re.compile(rf"(?im)^\s*(%\s*asym\b|[#%]+\s*directed(?!{_NO}| by\b))")
+_UNDIRECTED = re.compile(rf"(?im)^\s*(%\s*(sym|bip)\b|[#%]+\s*(undirected|directed{_NO}))")
 _BIPARTITE = re.compile(r"(?im)^\s*%\s*bip\b")
 # networkx writes a node that is a tuple, and an edge's attributes, as Python prints them.
 _TUPLE = re.compile(r"(?<![^\s,;])\((?:[^()]|\([^()]*\))*\)(?![^\s,;])")
@@ -50,14 +57,16 @@ def is_edge_list(lines: list[Line]) -> bool:
     """Whether the lines have an edge list's header, or hold pairs that can't be a map's rows."""
     sample = [Line(number, text[:1000]) for number, text in lines[:10_000]]
     comments, separator = _comments(sample), _separator(sample)
-    if _DIRECTED.search(comments) or _UNDIRECTED.search(comments):
+    if _states_a_direction(comments):
         return True
     if any(re.fullmatch(r"#[#.sg\s]+", line.text.strip().lower()) for line in sample):
         return False
-    heading, records = _below_heading(split(sample, separator), separator)
-    if _node_columns(heading) or any(record.dictionary for record in records):
+    (_, heading, _), records = _below_heading(split(sample, separator), separator)
+    if _named_columns(heading) or any(record.dictionary for record in records):
         return True
     rows = [record.fields for record in records]
+    if any(_holds_names(records, column) for column in range(1, len(heading))):
+        return True
     if len(rows) < 2 or not all(len(row) > 1 and all(row[:2]) for row in rows):
         return False
     if any(len(row) > 3 and number_in(row[-1]) in (0, 1, None) for row in rows):
@@ -69,7 +78,9 @@ def is_edge_list(lines: list[Line]) -> bool:
         is_named = all(re.match(r"\(|#?\w", word) and not _is_fraction(word) for word in words)
         return is_named and not words <= {"s", "g"} and len(rows[-1]) < 5
     bits = sum(name in ("0", "1") for name in names)
-    return bits < len(names) if len(rows[-1]) == 2 else bits < len(names) / 2 or len(set(names)) > 3
+    links = {(row[0], row[1]) for row in rows if row[0] != row[1] and number_in(row[-1]) != 0}
+    is_short = len(rows[-1]) == 2 or (len(rows[-1]) == 3 and len(links) == len(rows))
+    return bits < len(names) and (is_short or bits < len(names) / 2 or len(set(names)) > 3)
 
 
 def read_edges(lines: list[Line], directed: bool | None, is_named: bool) -> Listing:
@@ -81,23 +92,26 @@ def read_edges(lines: list[Line], directed: bool | None, is_named: bool) -> List
         is_named: whether the user named the format, which settles that a doubtful line is an edge.
     """
     separator, comments = _separator(lines), _comments(lines)
-    heading, records = _below_heading(split(lines, separator), separator)
-    columns = _node_columns(heading) or _first_columns(heading)
+    (top, heading, _), records = _below_heading(split(lines, separator), separator)
+    if heading and separator != " ":  # pandas puts no quotes around a name such as #python
+        records = split(lines[top:], separator, _is_no_row)
+    columns = _named_columns(heading) or _first_columns(heading, records)
     sources, targets = (_nodes(records, column) for column in columns)
+    _check_punctuation(records, separator)
+    _check_comments(lines, records, separator, {*sources, *targets})
     if heading:
         _check_widths(records, len(heading))
     elif records:
-        if not (is_named or _DIRECTED.search(comments) or _UNDIRECTED.search(comments)):
-            _check_first_line(records, separator)
+        if not is_named:
+            _check_first_line(records, separator, _states_a_direction(comments))
         _check_columns(records, separator, is_named)
-    _check_comments(lines, separator, {*sources, *targets})
     pairs: list[tuple[Hashable, Hashable]] = [*zip(sources, targets, strict=True)]
     nodes = [node for pair in pairs for node in pair]
     if _BIPARTITE.search(comments):
         left, right = _on_side("left", sources), _on_side("right", targets)
         nodes, pairs = [*sorted({*left, *right})], [*zip(left, right, strict=True)]
     if directed is None:
-        directions = _directions(heading, records, bool(_DIRECTED.search(comments)))
+        directions = _directions(heading, records, _is_directed(comments))
     else:
         directions = [directed] * len(records)
     listing = Listing(nodes, [], [])
@@ -117,13 +131,29 @@ def read_neighbours(lines: list[Line], directed: bool) -> Listing:
             raise ValueError(f"line {record.number}: save a multiline adjacency list as GraphML")
     nodes = [record.fields[0] for record in records]
     edges: list[Edge] = [(first, end, {}) for _, (first, *ends), _ in records for end in ends]
-    _check_comments(lines, separator, {name for record in records for name in record.fields})
+    names = {name for record in records for name in record.fields}
+    _check_punctuation(records, separator)
+    if re.match(NETWORKX_HEADER, _comments(lines)):
+        _check_each_node_has_a_line(records)
+    else:
+        _check_comments(lines, records, separator, names)
     return Listing(nodes, edges, []) if directed else Listing(nodes, [], edges)
 
 
-def split(lines: Sequence[Line], separator: str) -> list[Record]:
+def _is_comment(line: Line) -> bool:
+    return line.text.lstrip().startswith(("#", "%"))
+
+
+def _is_no_row(line: Line) -> bool:
+    """Whether a line of a table with a heading is a comment, and doesn't begin with a hashtag."""
+    return _is_comment(line) and not re.match(r"\s*[#%][^\W\d]\w*[,;|\t]", line.text)
+
+
+def split(
+    lines: Sequence[Line], separator: str, is_comment: Callable[[Line], bool] = _is_comment
+) -> list[Record]:
     """The records of the lines that are neither blank nor comments. A space stands for any gap."""
-    lines = [line for line in lines if not _is_comment(line)]
+    lines = [line for line in lines if not is_comment(line)]
     texts = [_as_csv(line.text, separator) for line in lines]
     reader = csv.reader(
         (row + "\n" for row, _ in texts), delimiter=separator, skipinitialspace=True
@@ -144,8 +174,8 @@ def split(lines: Sequence[Line], separator: str) -> list[Record]:
 
 def _as_csv(text: str, separator: str) -> tuple[str, str]:
     """A line without a comment at its end and with its tuples in quotes, and its dictionary."""
-    if "#" in text:
-        text = re.sub(r'\s+#\s[^"]*$' if separator.isspace() else r'(?<=\d)\s+#\s[^"]*$', "", text)
+    if "#" in text and (separator == " " or re.match(r"[-+.,;|\d\s]+\s#\s", text)):
+        text = re.sub(r'\s+#\s[^"]*$', "", text)
     text, dictionary = text.rstrip(), ""
     if text.endswith("}") and (found := _DICTIONARY.search(text)):
         text, dictionary = text[: found.start()], found[0]
@@ -166,62 +196,82 @@ def _separator(lines: list[Line]) -> str:
     return next(usual, " ")
 
 
-def _is_comment(line: Line) -> bool:
-    return line.text.lstrip().startswith(("#", "%"))
-
-
 def _comments(lines: list[Line]) -> str:
     return "\n".join(line.text for line in lines[:100] if _is_comment(line))
+
+
+def _states_a_direction(comments: str) -> bool:
+    return bool(_DIRECTED.search(comments) or _UNDIRECTED.search(comments))
+
+
+def _is_directed(comments: str) -> bool:
+    """Whether the header says that edges lead one way. If it only hints at that, it is refused."""
+    says = [bool(sign.search(comments)) for sign in (_DIRECTED, _UNDIRECTED)]
+    if all(says) or (not any(says) and re.search(r"(?i)(?<!un)directed|digraph", comments)):
+        raise ValueError(
+            "its comments leave open whether the edges lead one way; name the format, "
+            '"directed-edges" or "undirected-edges"'
+        )
+    return says[0]
 
 
 def _is_fraction(name: str) -> bool:
     return "." in name and number_in(name) is not None
 
 
-def _below_heading(records: list[Record], separator: str) -> tuple[list[str], list[Record]]:
-    """The names of the columns, if a line gives them, and the records below it and any titles."""
+def _below_heading(records: list[Record], separator: str) -> tuple[Record, list[Record]]:
+    """The heading, which has no fields if there is none, and the records below it and titles."""
     uses = collections.Counter(name for record in records for name in record.fields[:2])
     is_numbered = all(number_in(name) is not None for r in records[-2:] for name in r.fields[:2])
     titles = 0
     for at, (_, fields, dictionary) in enumerate(records[:10]):
         is_new = all(uses[name] == 1 for name in fields[:2] if name)
         if not dictionary and _is_heading(fields, records[at + 1 :], separator, is_new):
-            return fields, records[at + 1 :]
+            return records[at], records[at + 1 :]
         if dictionary or not is_new:
             break
         is_map_row = set("".join(fields).lower()) <= set("sg.")
         is_title = _are_words(fields[:2]) and (len(fields) == 1 or (is_numbered and not is_map_row))
         if titles == at and is_title:
             titles += 1
-    return [], records[titles:]
+    return Record(0, []), records[titles:]
 
 
 def _is_heading(fields: list[str], below: list[Record], separator: str, is_new: bool) -> bool:
     """Whether a line names columns. It `is_new` if no other line has its first two fields."""
-    if not below or not _are_words(fields):
+    if not _are_words(fields):
         return False
-    last = below[-1].fields
-    if _node_columns(fields):
+    last = below[-1].fields if below else []
+    if _named_columns(fields):
         is_sentence = separator == " " and len(fields) > len(last)
         return (is_new or len(fields) > 2) and not is_sentence
-    is_above_weights = len(fields) == len(last) > 2 and not _are_words(last[-1:])
-    return is_new and is_above_weights and not _are_words(below[0].fields)
+    fits = len(fields) == len(last) or (separator != " " and len(fields) > 1)
+    is_above_numbers = any(_holds_numbers(below, column) for column in range(len(fields)))
+    return is_new and fits and is_above_numbers and not set("".join(fields).lower()) <= set("sg.")
 
 
 def _are_words(fields: list[str]) -> bool:
     return all(number_in(field) is None for field in fields)
 
 
-def _node_columns(heading: list[str]) -> tuple[int, int] | None:
-    """The columns of the source and the target, if the heading names both."""
+def _cells(records: list[Record], column: int) -> list[str]:
+    """A column's cells, of which a short line has an empty one."""
+    return ["".join(record.fields[column : column + 1]) for record in records]
+
+
+def _holds_numbers(records: list[Record], column: int) -> bool:
+    cells = [*filter(None, _cells(records, column))]
+    return bool(cells) and all(number_in(cell) is not None for cell in cells)
+
+
+def _holds_names(records: list[Record], column: int) -> bool:
+    return all(re.match(r"[^\W\d]", cell) for cell in _cells(records, column))
+
+
+def _named_columns(heading: list[str]) -> tuple[int, int] | None:
+    """The columns of the source and the target, if the heading leaves no doubt about either."""
     names = [re.sub(r"(?<=node)[_ ](?=\d)", "", name.lower()) for name in heading]
-
-    def column(words: Sequence[str]) -> int | None:
-        forms = [word + ending for word in words for ending in ("", r"([_ .][\w ]+|node(id)?|id)")]
-        found = (n for form in forms for n, name in enumerate(names) if re.fullmatch(form, name))
-        return next(found, None)
-
-    source, target = column(_SOURCES), column(_TARGETS)
+    source, target = _column(names, _SOURCES, "start"), _column(names, _TARGETS, "end")
     if source is None or target is None:
         return None
     # An arc leads from tail to head, but a knowledge graph's triple from head to tail.
@@ -229,19 +279,38 @@ def _node_columns(heading: list[str]) -> tuple[int, int] | None:
     return (target, source) if is_triple else (source, target)
 
 
-def _first_columns(heading: list[str]) -> tuple[int, int]:
-    """The first two columns, apart from the rows' numbers, to which pandas and R give no name."""
-    if heading and heading[0].lower() in ("id", "index"):
-        raise ValueError(
-            f'the column "{heading[0]}" may hold nodes or number the edges; name the columns of '
-            "the nodes source and target"
-        )
-    return (1, 2) if heading and not heading[0] else (0, 1)
+def _column(names: list[str], words: Sequence[str], vague_word: str) -> int | None:
+    """The column that one of the words names, or else the only one whose name begins with one.
+
+    Among more than three columns, only a name such as from_node or source_id counts.
+    """
+    if exact := [names.index(word) for word in words if word in names]:
+        return exact[0]
+    form = rf"({'|'.join([*words, vague_word])})([_ .].*|node(id)?|id)?"
+    found = [number for number, name in enumerate(names) if re.fullmatch(form, name)]
+    if len(found) == 1 and (len(names) <= 3 or names[found[0]].endswith(("node", "id"))):
+        return found[0]
+    return None
+
+
+def _first_columns(heading: list[str], records: list[Record]) -> tuple[int, int]:
+    """The first two columns, unless the heading has others that may just as well hold the nodes."""
+    first = 1 if heading and not heading[0] else 0  # pandas and R give the rows' numbers no name
+    names = [name.lower() for name in heading[first:]]
+    if names[2:] not in ([], ["weight"]):
+        numeric = [_holds_numbers(records, column) for column in range(first, len(heading))]
+        are_a_pair = names[0][:-1] == names[1][:-1]  # such as city1 and city2
+        if not (are_a_pair or (not any(numeric[:2]) and all(numeric[2:]))):
+            raise ValueError(
+                f"any two of the columns {', '.join(heading[first:])[:200]} may hold the nodes; "
+                "name those two source and target"
+            )
+    return first, first + 1
 
 
 def _nodes(records: list[Record], column: int) -> list[str]:
     """A column's names. If all are whole numbers written as floats, they are those numbers."""
-    names = ["".join(record.fields[column : column + 1]) for record in records]
+    names = _cells(records, column)
     for record, name in zip(records, names, strict=True):
         if not name or "\n" in name:
             problem = "a quote is not closed" if name else "an edge needs two nodes"
@@ -252,21 +321,45 @@ def _nodes(records: list[Record], column: int) -> list[str]:
 
 
 def _directions(heading: list[str], records: list[Record], default: bool) -> list[bool]:
-    """Whether each edge leads one way, by Gephi's column "Type" if it says so of any."""
-    column = next((n for n, name in enumerate(heading) if name.lower() == "type"), None)
-    kinds = [] if column is None else ["".join(r.fields[column : column + 1]) for r in records]
-    if not any(kind.lower() in _DIRECTIONS for kind in kinds):
-        return [default] * len(records)
-    for record, kind in zip(records, kinds, strict=True):
-        if kind.lower() not in _DIRECTIONS:
-            raise ValueError(f'line {record.number}: "{kind[:40]}" is not Directed or Undirected')
-    return [_DIRECTIONS[kind.lower()] for kind in kinds]
+    """Whether each edge leads one way, by a column such as Gephi's "Type" if one says so."""
+    for column, name in enumerate(heading):
+        meanings = _DIRECTIONS.get(name.lower(), {})
+        cells = _cells(records, column) if meanings else []
+        if any(cell.lower() in meanings for cell in cells):
+            for record, cell in zip(records, cells, strict=True):
+                if cell.lower() not in meanings:
+                    known = " or ".join(word.title() for word in [*meanings][:2])
+                    raise ValueError(f'line {record.number}: "{cell[:40]}" is not {known}')
+            return [meanings[cell.lower()] for cell in cells]
+    return [default] * len(records)
 
 
 def _on_side(side: str, names: list[str]) -> list[tuple[str, int]]:
     if not all(map(str.isdecimal, names)):
         raise ValueError('the nodes under "% bip" must be whole numbers')
     return [(side, int(name)) for name in names]
+
+
+def _check_punctuation(records: list[Record], separator: str) -> None:
+    """Refuses the marks that people put between nodes, as in `1 -- 2` and `a: b`."""
+    for number, fields, _ in records if separator.isspace() else ():
+        for field in fields[:2]:
+            if re.fullmatch(r"[-–—<=>→↔:]+|.*:", field):
+                raise ValueError(
+                    f'line {number}: "{field[:40]}" may be a node\'s name or hold punctuation; '
+                    "leave out the punctuation, or separate the names with commas"
+                )
+
+
+def _check_each_node_has_a_line(records: list[Record]) -> None:
+    """Refuses a name that was cut at a space, since networkx gives each node one line."""
+    lines = collections.Counter(record.fields[0] for record in records)
+    for number, fields, _ in records:
+        if doubtful := [name for name in fields if lines[name] != 1]:
+            raise ValueError(
+                f'line {number}: "{doubtful[0][:40]}" doesn\'t have one line of its own, so it may '
+                'be part of a name; write the list with delimiter=",", or save GraphML'
+            )
 
 
 def _check_widths(records: list[Record], width: int) -> None:
@@ -293,6 +386,11 @@ def _check_columns(records: list[Record], separator: str, is_named: bool) -> Non
                 "another neighbour; put names in quotes, add a heading such as source,target,kind, "
                 'or name the format "adjlist"'
             )
+        if " # " in fields[-1] and not is_named:
+            raise ValueError(
+                f'line {number}: the # may begin a comment or be part of "{fields[-1][:40]}"; '
+                'remove the comment, or name the format "edges"'
+            )
         if len(fields) != len(records[0].fields) and not is_named:
             raise ValueError(
                 f"line {number} has {len(fields)} fields but line {records[0].number} has "
@@ -301,26 +399,23 @@ def _check_columns(records: list[Record], separator: str, is_named: bool) -> Non
             )
 
 
-def _check_first_line(records: list[Record], separator: str) -> None:
-    """Refuses a first line that may just as well be a header."""
+def _check_first_line(records: list[Record], separator: str, has_header: bool) -> None:
+    """Refuses a first line that may just as well be no edge."""
     (number, first, dictionary), *rest = records
     if dictionary or not rest:
         return
-    uses = collections.Counter(name for record in rest for name in record.fields[:2])
-    new = [name for name in first[:2] if name not in uses]
-    is_numbered = all(map(str.isdecimal, uses))
-    sizes = [int(field) for field in first if field.isdecimal()]
-    others_meet = all(uses[fields[0]] + uses[fields[1]] > 2 for _, fields, _ in rest)
-    if len(sizes) == len(first) and sizes[-1] == len(rest) and _counts_nodes(sizes[:-1], uses):
+    nodes = {name for record in rest for name in record.fields[:2]}
+    new = [name for name in first[:2] if name not in nodes]
+    sizes = [int(field) for field in first if field.isdecimal() and not has_header]
+    if len(sizes) == len(first) and sizes[-1] == len(rest) and _counts_nodes(sizes[:-1], nodes):
         other = "the numbers of nodes and edges"
-    elif is_numbered and len(rest) > 1 and any(number_in(name) is None for name in new):
+    elif len(rest) > 1 and all(map(str.isdecimal, nodes)) and any(_are_words([n]) for n in new):
         other = "a title"
-    elif len(new) == 2 and others_meet and not (is_numbered and first[0].isdecimal()):
+    elif len(new) == 2 and _are_words(first) and len(first) == len(rest[-1].fields):
         other = "a heading"
+    elif first == ["0", "1"] and separator == "," and "0" in new:
+        other = "the heading that pandas gives unnamed columns"
     else:
-        if first == ["0", "1"] and separator == "," and "0" in new:
-            problem = "is read as an edge; remove it if it is the header that pandas writes"
-            warnings.warn(f"line {number} {problem}", stacklevel=2)
         return
     raise ValueError(
         f"line {number} may be an edge or {other}; if it is an edge, name the format "
@@ -336,18 +431,17 @@ def _counts_nodes(sizes: list[int], nodes: Collection[str]) -> bool:
     return len(sizes) == 2 and max(sizes) >= largest and (sizes[0] == sizes[1] or len(nodes) > 9)
 
 
-def _check_comments(lines: list[Line], separator: str, nodes: set[str]) -> None:
+def _check_comments(
+    lines: list[Line], records: list[Record], separator: str, nodes: set[str]
+) -> None:
     """Refuses a comment that may be the edge of a node whose name begins with # or %."""
-    is_numbered = all(map(str.isdecimal, nodes))
+    if separator.isspace() and all(map(str.isdecimal, nodes)):
+        return
+    read = {record.number for record in records}
     for line in filter(_is_comment, lines):
-        mark, *others = (
-            field.strip() for field in line.text.strip().split(separator.strip() or None)
-        )
-        if not others or not re.fullmatch(r"[#%]\w[^:]*", mark) or mark[1:] in nodes:
-            continue
-        is_error = re.fullmatch(r"#[A-Z/0]+[!?]|#N/A", mark)  # a spreadsheet's, such as #REF!
-        meets_node = others[0] in nodes or others[0].startswith(mark[0])
-        if is_error or mark in nodes or (meets_node and not is_numbered):
+        mark, *others = line.text.strip().split(separator.strip() or None)
+        is_edge = others and re.fullmatch(r"[#%]\w[^:]*", mark) and line.number not in read
+        if is_edge and not _named_columns([mark[1:], *others]):
             raise ValueError(
                 f'line {line.number} may be a comment or an edge of the node "{mark[:40]}"; put a '
                 f"node's name in quotes, or a space after a comment's {mark[0]}"

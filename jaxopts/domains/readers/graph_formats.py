@@ -3,7 +3,6 @@
 import io
 import re
 import unicodedata
-import warnings
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 from xml.etree import ElementTree
@@ -13,7 +12,14 @@ from scipy import sparse
 
 from jaxopts.core.checks import plain_name
 from jaxopts.domains.grids import MAX_CELLS
-from jaxopts.domains.readers.edge_lists import Edge, Listing, read_edges, read_neighbours, split
+from jaxopts.domains.readers.edge_lists import (
+    NETWORKX_HEADER,
+    Edge,
+    Listing,
+    read_edges,
+    read_neighbours,
+    split,
+)
 from jaxopts.domains.readers.map_formats import Line, number_in, numbered_lines
 from jaxopts.domains.readers.maps import adjacency_matrix
 
@@ -26,7 +32,7 @@ HEADERS = {
     "gml": r"(?m)^\s*graph\s*\[",
     "pajek": r"(?im)^\s*\*vertices\s+\d",
     "matrix-market": r"(?i)\A\s*%+\s*MatrixMarket",
-    "adjlist": r"\A#.*\n# GMT ",
+    "adjlist": NETWORKX_HEADER,
 }
 """How the files of some formats begin. A header counts for more than a suffix."""
 
@@ -99,9 +105,6 @@ def _in_order(names: list[Any]) -> dict[Hashable, Hashable]:
     if not all(str(node).isdecimal() for node in nodes):
         return {node: node for node in nodes}
     nodes.sort(key=int)
-    if (last := int(nodes[-1])) != len(nodes) - 1:
-        problem = f"states count from 0 without gaps, so node {last} is state {len(nodes) - 1}"
-        warnings.warn(problem, stacklevel=5)
     is_plain = all(str(int(node)) == str(node) for node in nodes)  # as "007" is not
     return {node: int(node) if is_plain else node for node in nodes}
 

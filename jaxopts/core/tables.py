@@ -1,0 +1,88 @@
+"""An MDP's tables of outcomes, and the work on them that needs no `MDP`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxopts.core.pytrees import as_array, is_traced
+from jaxopts.core.types import Array
+
+
+class Tables(NamedTuple):
+    """The fields of `MDP` that have these names."""
+
+    successors: Array
+    probabilities: Array
+    rewards: Array
+    terminates: Array
+    available: Array
+
+    def inert_states(self) -> np.ndarray:
+        """[S] the states in which nothing more can happen, such as a goal or a hole."""
+        _, chances, rewards, terminates, available = map(np.asarray, self)
+        impossible = (chances == 0) | ~available[..., None]
+        return (impossible | (terminates & (rewards == 0))).all(axis=(1, 2))
+
+
+def with_costly_dead_ends(tables: Tables) -> dict[str, jax.Array]:
+    """The tables that change when each dead end gets an action that stays and pays the least."""
+    successors, chances, rewards, terminates, available = (
+        table if is_traced(table) else np.asarray(table) for table in tables
+    )
+    states = np.arange(len(available))
+    stuck = ~available.any(axis=1)
+    if not is_traced(stuck, successors, terminates):
+        offered = available[..., None] & ~terminates
+        if not stuck[successors[offered]].any():
+            return {}  # and so the tables that are not traced stay so
+    xp: Any = jnp if is_traced(tables) else np
+    possible = available[..., None] & (chances > 0)
+    goes_on = xp.where(possible & ~terminates, successors, len(available)).ravel()
+    entries = jnp.bincount(goes_on, length=len(states)) if xp is jnp else np.isin(states, goes_on)
+    lowest = xp.where(possible, rewards, 0).min()
+    dead_ends = (entries > 0) & stuck & (lowest < 0)
+    stays = dead_ends[:, None, None] & (np.arange(available.shape[1]) == 0)[None, :, None]
+    first = (np.arange(successors.shape[2]) == 0)[None, None]
+    changed = (
+        xp.where(stays, states[:, None, None], successors),
+        xp.where(stays, first, chances),
+        xp.where(stays, lowest, rewards),
+        terminates & ~stays,
+        available | stays[..., 0],
+    )
+    return {
+        name: as_array(new, old.dtype)
+        for name, old, new in zip(Tables._fields, tables, changed, strict=True)
+    }
+
+
+def stacked_fields(members: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """The fields of a batch, from those of each MDP.
+
+    What is added can't happen: an outcome has no chance, an action is unavailable, and a state is
+    no start and has no action.
+    """
+    xp: Any = jnp if is_traced(members) else np
+    shape = np.max([fields["successors"].shape for fields in members], axis=0)
+    noisy = any(fields["reward_noise"] is not None for fields in members)
+
+    def grown(table: Any, sizes: np.ndarray, mode: str) -> Any:
+        return xp.pad(xp.asarray(table), [(0, n) for n in sizes - table.shape], mode)
+
+    def padded(fields: Mapping[str, Any]) -> dict[str, Any]:
+        new = dict(fields)
+        for name in ("successors", "rewards", "terminates"):
+            new[name] = grown(fields[name], shape, "edge")
+        chances = fields["probabilities"]
+        chances = grown(chances, np.array([*chances.shape[:2], shape[2]]), "constant")
+        new["probabilities"] = grown(chances, shape, "edge")
+        new["available"] = grown(fields["available"], shape[:2], "constant")
+        new["start"] = grown(fields["start"], shape[:1], "constant")
+        if noisy and fields["reward_noise"] is None:
+            new["reward_noise"] = np.zeros((), fields["rewards"].dtype)
+        return new
+
+    return jax.tree.map(lambda *leaves: as_array(xp.stack(leaves)), *map(padded, members))
