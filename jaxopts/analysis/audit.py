@@ -166,4 +166,4 @@ def _mean_loss(world: Domain, options: OptionSet) -> float:
 
 
 def _some(numbers: np.ndarray) -> str:
-    return ", ".join(map(str, numbers[:5])) + ", …" * (len(numbers) > 5)
+    return ", ".join(map(str, numbers[:5])) + (", …" if len(numbers) > 5 else "")

@@ -50,7 +50,7 @@ class LifelongRun:
     options: OptionSet
     bound: float
     primitive_bound: float
-    loss: np.ndarray = None  # type: ignore[assignment]
+    loss: np.ndarray
     accepted: bool
     total_reward: np.ndarray
     curve: np.ndarray
@@ -95,10 +95,14 @@ def learn_lifelong(
     check_phase_one(explore_tasks, explore_steps, explore_c, "explore_")
     if max_loss is not None:
         check_scalar("max_loss", max_loss, 0)
-    takes_family = _takes_family(method)
+    if not callable(method):
+        raise ValueError(f"method must be a function of key and world, not {method!r}")
     explore_key, method_key, learn_key = jax.random.split(key, 3)
     family = explore(explore_key, world, tasks=explore_tasks, steps=explore_steps, c=explore_c)
-    options = method(method_key, world, **({"family": family} if takes_family else {}))
+    if "family" in inspect.signature(method).parameters:
+        options = method(method_key, world, family=family)
+    else:
+        options = method(method_key, world)
     # The learner knows only its estimates, so they decide, and not the true dynamics.
     pooled = _mean_task(family)
     bound, primitive_bound = (float(pair_bound(pooled, offer)) for offer in (options, None))
@@ -120,16 +124,6 @@ def learn_lifelong(
         curve=curve,
         stranded=stranded,
     )
-
-
-def _takes_family(method: Callable[..., OptionSet]) -> bool:
-    try:
-        signature = inspect.signature(method)
-        takes = "family" in signature.parameters
-        signature.bind("key", "world", **({"family": []} if takes else {}))
-    except TypeError as error:
-        raise ValueError(f"method must be a function of key, world and family: {error}") from None
-    return takes
 
 
 def _filled(world: Domain, options: OptionSet) -> OptionSet:

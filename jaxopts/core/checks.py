@@ -6,16 +6,16 @@ import math
 import numbers
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 import jax
 import numpy as np
 from jax.typing import DTypeLike
 
 from jaxopts.core.pytrees import as_array, is_traced
+from jaxopts.core.types import Table
 
 
-def check_number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> None:
+def check_number(name: str, value: Table, low: float = -math.inf, high: float = math.inf) -> None:
     """Refuses a number, or an array of them, that is not finite or lies outside [low, high]."""
     if is_traced(value):
         return
@@ -32,7 +32,7 @@ def check_number(name: str, value: Any, low: float = -math.inf, high: float = ma
     check_range(name, values, jax.dtypes.canonicalize_dtype(float))
 
 
-def check_range(name: str, value: Any, dtype: DTypeLike, axes: Sequence[str] = ()) -> None:
+def check_range(name: str, value: Table, dtype: DTypeLike, axes: Sequence[str] = ()) -> None:
     """Refuses finite numbers that a float type would turn into infinity."""
     if not is_traced(value):
         sizes, most = abs(np.asarray(value, np.float64)), float(np.finfo(dtype).max)
@@ -40,7 +40,7 @@ def check_range(name: str, value: Any, dtype: DTypeLike, axes: Sequence[str] = (
         refuse_where((sizes > most * (1 + 2**-25)) & (sizes < np.inf), value, axes, problem)
 
 
-def check_count(name: str, value: Any, low: int = 1, high: int = 2**31 - 1) -> None:
+def check_count(name: str, value: object, low: int = 1, high: int = 2**31 - 1) -> None:
     """Refuses anything but a whole number in [low, high] that is known at trace time."""
     if is_traced(value):
         raise ValueError(f"{name} sets a shape, so it must be a static argument of jit")
@@ -49,14 +49,14 @@ def check_count(name: str, value: Any, low: int = 1, high: int = 2**31 - 1) -> N
         raise ValueError(f"{name} must be a whole number from {low} to {high:,}, not {value!r}")
 
 
-def check_whole(name: str, value: Any, low: int, high: int) -> None:
+def check_whole(name: str, value: Table, low: int, high: int) -> None:
     """Like `check_number`, for whole numbers, which may be traced."""
     check_number(name, value, low, high)
     if not is_traced(value) and np.asarray(value).dtype.kind == "f":
         raise ValueError(f"{name} must be a whole number, not {value!r}")
 
 
-def check_positive(name: str, value: Any, high: float = math.inf) -> None:
+def check_positive(name: str, value: Table, high: float = math.inf) -> None:
     """Refuses anything but one number above 0 and up to `high`."""
     if not is_traced(value) and not (np.ndim(value) == 0 and value == high):
         check_scalar(name, value, 0, high)
@@ -64,13 +64,13 @@ def check_positive(name: str, value: Any, high: float = math.inf) -> None:
             raise ValueError(f"{name} must be above 0")
 
 
-def check_switch(name: str, value: Any) -> None:
+def check_switch(name: str, value: object) -> None:
     """Refuses anything but True or False."""
     if not isinstance(value, bool | np.bool_):
         raise ValueError(f"{name} must be True or False, and static under jit, not {value!r}")
 
 
-def check_shape(name: str, value: Any, shape: Sequence[int], axes: str) -> None:
+def check_shape(name: str, value: Table, shape: Sequence[int], axes: str) -> None:
     """Refuses an array of another shape; `axes` spells the wanted one, such as "[S, A]"."""
     if np.shape(value) != tuple(shape):
         raise ValueError(
@@ -78,14 +78,14 @@ def check_shape(name: str, value: Any, shape: Sequence[int], axes: str) -> None:
         )
 
 
-def check_scalar(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> None:
+def check_scalar(name: str, value: Table, low: float = -math.inf, high: float = math.inf) -> None:
     """Like `check_number`, for exactly one number."""
     check_number(name, value, low, high)
     if np.ndim(value):
         raise ValueError(f"{name} must be one number; use jax.vmap for several")
 
 
-def as_flags(name: str, value: Any, axes: Sequence[str]) -> jax.Array:
+def as_flags(name: str, value: Table, axes: Sequence[str]) -> jax.Array:
     """A boolean array. Numbers other than 0 and 1 are more likely chances or indices."""
     if not is_traced(value) and (flags := np.asarray(value)).dtype != bool:
         check_number(name, flags)
@@ -93,7 +93,7 @@ def as_flags(name: str, value: Any, axes: Sequence[str]) -> jax.Array:
     return as_array(value, bool)
 
 
-def refuse_where(bad: np.ndarray, values: Any, axes: Sequence[str], problem: str) -> None:
+def refuse_where(bad: np.ndarray, values: Table, axes: Sequence[str], problem: str) -> None:
     """Names the first place where `bad` holds; `problem` has a {} for the value there."""
     if bad.any():
         index = np.unravel_index(bad.argmax(), bad.shape)

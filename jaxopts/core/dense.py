@@ -1,25 +1,29 @@
 """Conversion between an MDP's lists of outcomes and transition matrices, dense or sparse."""
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 
 from jaxopts.core.checks import as_flags, check_shape, check_whole, refuse_where, unknown
-from jaxopts.core.pytrees import is_traced
+from jaxopts.core.pytrees import array_module, is_traced
 from jaxopts.core.tables import Tables
+from jaxopts.core.types import Table
 
 LAYOUTS = {"sas": "[S, A, S]", "ass": "[A, S, S]", "ssa": "[S, S, A]"}
-MAX_ENTRIES = 2**28
+_MAX_DENSE_ENTRIES = 2**28
 
 _BARRING = np.finfo(np.float32).min
 """People write the lowest float for −inf. As a number, it would overflow the first sum."""
 
 
 def outcomes_from_dense(
-    transitions: Any, rewards: Any, layout: str | None, available: Any, terminal: Any, paid_on: str
-) -> dict[str, Any]:
+    transitions: Table,
+    rewards: Table,
+    layout: str | None,
+    available: Table,
+    terminal: Table,
+    paid_on: str,
+) -> dict[str, Table]:
     """The arguments of `MDP` for those of `MDP.from_dense`."""
     transitions, rewards = _unboxed(transitions), _unboxed(rewards)
     given = _shape(transitions)
@@ -35,7 +39,7 @@ def outcomes_from_dense(
     else:
         successors, probabilities = _compress(sparse.csr_array(matrix), actions)
     paid = _outcome_rewards(rewards, given, layout, successors, paid_on)
-    xp: Any = jnp if is_traced(probabilities, paid, available, terminal) else np
+    xp = array_module(probabilities, paid, available, terminal)
     successors, probabilities, paid = (
         x.reshape(states, actions, -1) for x in (successors, probabilities, paid)
     )
@@ -79,15 +83,16 @@ def outcomes_from_dense(
 
 
 def by_pair(
-    transitions: Any, rewards: Any, s_indices: Any, a_indices: Any
-) -> tuple[Any, Any, np.ndarray]:
+    transitions: Table, rewards: Table, s_indices: Table, a_indices: Table
+) -> tuple[Table, Table, np.ndarray]:
     """The transitions [S·A, S], rewards [S, A] and mask [S, A] of quantecon's L listed pairs."""
     if s_indices is None or a_indices is None or len(_shape(transitions)) != 2:
         raise ValueError("give both s_indices and a_indices, with transitions of the shape [L, S]")
     count, states = _shape(transitions)
-    for name, values, most in (("s_indices", s_indices, states), ("a_indices", a_indices, count)):
+    actions = max(count, _MAX_DENSE_ENTRIES // states)
+    for name, values, most in (("s_indices", s_indices, states), ("a_indices", a_indices, actions)):
         check_shape(name, values, (count,), "[L]")
-        check_whole(name, values, 0, max(most, MAX_ENTRIES // states * (name == "a_indices")) - 1)
+        check_whole(name, values, 0, most - 1)
     check_shape("rewards", rewards, (count,), "[L]")
     pairs = np.asarray(s_indices), np.asarray(a_indices)
     rows = np.full((states, 1 + int(pairs[1].max())), -1)
@@ -154,16 +159,16 @@ def dense_from_outcomes(tables: Tables, layout: str) -> tuple[np.ndarray, np.nda
     return transitions.transpose(order), rewards
 
 
-def _unboxed(table: Any) -> Any:
+def _unboxed(table: Table) -> Table:
     """A list in place of an array of objects, such as one of matrices."""
     return table.tolist() if isinstance(table, np.ndarray) and table.dtype == object else table
 
 
-def _is_sparse_list(table: Any) -> bool:
+def _is_sparse_list(table: Table) -> bool:
     return isinstance(table, list | tuple) and any(sparse.issparse(item) for item in table)
 
 
-def _shape(table: Any) -> tuple[int, ...]:
+def _shape(table: Table) -> tuple[int, ...]:
     if not (isinstance(table, list | tuple) and any(np.ndim(item) == 2 for item in table[:1])):
         return tuple(np.shape(table))
     shapes = sorted({np.shape(matrix) for matrix in table})
@@ -192,7 +197,7 @@ def _layout(shape: tuple[int, ...], layout: str | None) -> str:
     return layout or fits[0]
 
 
-def _rows_by_pair(table: Any, layout: str, states: int, actions: int) -> Any:
+def _rows_by_pair(table: Table, layout: str, states: int, actions: int) -> Table:
     """[S·A, S] a table of either layout, with the row s·A + a for state s and action a."""
     if _is_sparse_list(table):
         table = sparse.vstack(
@@ -223,8 +228,8 @@ def _compress(matrix: sparse.csr_array, actions: int) -> tuple[np.ndarray, np.nd
 
 
 def _outcome_rewards(
-    rewards: Any, given: tuple[int, ...], layout: str, successors: Any, paid_on: str
-) -> Any:
+    rewards: Table, given: tuple[int, ...], layout: str, successors: Table, paid_on: str
+) -> Table:
     """[S·A, K] the reward of each outcome, from one for each state, pair or transition."""
     states, shape = given[-1], _shape(rewards)
     actions, pairs = len(successors) // states, np.arange(len(successors))[:, None]
@@ -250,11 +255,11 @@ def _outcome_rewards(
             f"rewards must have the shape [{states}] or [{states}, {actions}], or that of the "
             f"transitions, {list(given)}, not {list(shape)}"
         )
-    xp: Any = jnp if is_traced(table) else np
+    xp = array_module(table)
     return xp.broadcast_to(table[..., None], (states, actions, successors.shape[1]))
 
 
-def _numbers(table: Any) -> Any:
+def _numbers(table: Table) -> Table:
     array = jnp.asarray(table) if is_traced(table) else np.asarray(table)
     if array.dtype.kind not in "biuf":
         raise ValueError(f"transitions and rewards must be numbers, not {array.dtype} values")
@@ -262,7 +267,7 @@ def _numbers(table: Any) -> Any:
 
 
 def _check_size(entries: int, what: str) -> None:
-    if entries > MAX_ENTRIES:
+    if entries > _MAX_DENSE_ENTRIES:
         raise ValueError(
-            f"{what} would take {entries:,} entries, past the limit of {MAX_ENTRIES:,}"
+            f"{what} would take {entries:,} entries, past the limit of {_MAX_DENSE_ENTRIES:,}"
         )

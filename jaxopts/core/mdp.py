@@ -22,6 +22,7 @@ from jaxopts.core.dense import by_pair, dense_from_outcomes, outcomes_from_dense
 from jaxopts.core.goal import Goal, tables_with_goals
 from jaxopts.core.gym_table import outcomes_from_gymnasium
 from jaxopts.core.pytrees import (
+    array_module,
     as_array,
     as_given,
     at_once,
@@ -32,6 +33,7 @@ from jaxopts.core.pytrees import (
 )
 from jaxopts.core.state_names import unknown_names
 from jaxopts.core.tables import Tables, stacked_fields, with_costly_dead_ends
+from jaxopts.core.types import Array, Table
 
 SUM_TOLERANCE = 1e-5
 _PAIR = ("state", "action")
@@ -46,7 +48,7 @@ class _ShowingTheGoal:
     def __get__(self, mdp: "MDP | None", _: type | None = None) -> Any:
         return self if mdp is None else vars(with_own_tables(mdp))[self.name]
 
-    def __set__(self, mdp: "MDP", table: Any) -> None:
+    def __set__(self, mdp: "MDP", table: Table) -> None:
         vars(mdp)[self.name] = table
 
 
@@ -85,13 +87,13 @@ class MDP:
     def __init__(
         self,
         *,
-        successors: Any,
-        probabilities: Any,
-        rewards: Any,
+        successors: Table,
+        probabilities: Table,
+        rewards: Table,
         discount: ArrayLike,
-        terminates: Any = None,
-        available: Any = None,
-        start: Any = None,
+        terminates: Table = None,
+        available: Table = None,
+        start: Table = None,
         reward_noise: ArrayLike | None = None,
         _names: jax.Array | None = None,
     ) -> None:
@@ -129,17 +131,17 @@ class MDP:
     @classmethod
     def from_dense(
         cls,
-        transitions: Any,
-        rewards: Any,
+        transitions: Table,
+        rewards: Table,
         discount: ArrayLike,
         *,
         layout: str | None = None,
-        start: Any = None,
-        available: Any = None,
-        terminal: Any = None,
+        start: Table = None,
+        available: Table = None,
+        terminal: Table = None,
         rewards_on: str = "exit",
-        s_indices: Any = None,
-        a_indices: Any = None,
+        s_indices: Table = None,
+        a_indices: Table = None,
     ) -> "MDP":
         """Builds an MDP from transition matrices. K is the most nonzero entries in a row.
 
@@ -171,13 +173,13 @@ class MDP:
             transitions, rewards, layout, available, terminal, rewards_on
         )
         if start is None and terminal is not None:
-            xp: Any = jnp if is_traced(terminal) else np
+            xp = array_module(terminal)
             live = ~xp.asarray(terminal, bool) | xp.all(xp.asarray(terminal))
             start = live / live.sum()
         return cls(**outcomes, start=start, discount=discount)
 
     @classmethod
-    def from_gymnasium(cls, env: Any, discount: ArrayLike) -> "MDP":
+    def from_gymnasium(cls, env: object, discount: ArrayLike) -> "MDP":
         """Builds an MDP from a table `P`, or from an environment that has one."""
         return cls(**outcomes_from_gymnasium(env), discount=discount)
 
@@ -267,7 +269,7 @@ def tables_of(task: MDP) -> Tables:
     return Tables(*(fields[name] for name in Tables._fields))
 
 
-def _states(successors: Any) -> Any:
+def _states(successors: Array) -> Array:
     """Checked successors. Traced ones can't be refused, so each becomes the nearest state."""
     last = len(successors) - 1
     if is_traced(successors):
@@ -277,7 +279,7 @@ def _states(successors: Any) -> Any:
     return successors
 
 
-def _rewards(rewards: Any, successors: Any, chances: Any) -> Any:
+def _rewards(rewards: Array, successors: Array, chances: Array) -> Array:
     """The rewards, with NaN for each possible outcome whose traced successor is no state."""
     if not (is_traced(successors) and successors.shape == rewards.shape == chances.shape):
         return rewards
@@ -301,7 +303,7 @@ def _fields_to_pad(task: MDP) -> dict[str, Any]:
     If the goal is the only start, any other state serves. That must not come to mean an added one.
     """
     mdp, goal = split_goal(task)
-    xp: Any = jnp if is_traced(mdp.start, goal) else np
+    xp = array_module(mdp.start, goal)
     elsewhere = (xp.asarray(mdp.start) > 0) & (
         np.arange(mdp.num_states) + 1 != xp.asarray(goal.number)
     )

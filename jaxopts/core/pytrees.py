@@ -5,6 +5,7 @@ import functools
 import math
 from collections.abc import Callable, Iterable
 from hashlib import sha256
+from types import ModuleType
 from typing import Any, TypeVar
 
 import jax
@@ -12,6 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_batching import custom_vmap
 from jax.typing import DTypeLike
+
+from jaxopts.core.types import Array, Flag, PyTree, Table
 
 T = TypeVar("T")
 
@@ -39,7 +42,7 @@ def checked_pytree(cls: type[T]) -> type[T]:
         return node
 
     @functools.wraps(construct := cls.__init__)
-    def owning(node: T, *arguments: Any, **keywords: Any) -> None:
+    def owning(node: T, *arguments: PyTree, **keywords: Any) -> None:
         construct(node, *arguments, **keywords)
         vars(node).update({k: v.copy() for k, v in vars(node).items() if isinstance(v, np.ndarray)})
 
@@ -71,14 +74,14 @@ def jit_by_class(*static: str) -> Callable[[Callable[..., T]], Callable[..., T]]
     return decorate
 
 
-def unchecked_replace(node: T, **changes: Any) -> T:
+def unchecked_replace(node: T, **changes: object) -> T:
     """Like `dataclasses.replace`, for changes that are valid by construction."""
     copy = object.__new__(type(node))
     vars(copy).update(vars(node), **changes)
     return copy
 
 
-def selected(condition: Any, one: T, other: T) -> T:
+def selected(condition: Flag, one: T, other: T) -> T:
     """`one` pytree if a scalar holds, or else the `other`. A leaf that they share is untouched."""
     if condition is True:
         return one
@@ -91,16 +94,21 @@ def unstack(batch: T) -> list[T]:
     return [jax.tree.unflatten(structure, member) for member in zip(*leaves, strict=True)]
 
 
-def is_traced(*trees: Any) -> bool:
+def is_traced(*trees: PyTree) -> bool:
     """Whether any leaf has no value yet, as under `jit`, `vmap` or `grad`."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def array_module(*trees: PyTree) -> ModuleType:
+    """`jax.numpy` if any leaf is traced, or else NumPy, whose results stay concrete in `jit`."""
+    return jnp if is_traced(trees) else np
 
 
 class HostOnly(ValueError):
     """A method that runs on the host was traced."""
 
 
-def require_concrete(name: str, *trees: Any) -> None:
+def require_concrete(name: str, *trees: PyTree) -> None:
     """Refuses to run a host-only method on traced values."""
     if is_traced(trees):
         raise HostOnly(
@@ -118,7 +126,7 @@ def unfoldable(tree: T) -> T:
     return jax.tree.map(jax.lax.optimization_barrier, tree)
 
 
-def at_once(function: Callable[..., T], *arguments: Any) -> T:
+def at_once(function: Callable[..., T], *arguments: PyTree) -> T:
     """`function(*arguments)`, whose result stays concrete inside `jit` if the arguments are."""
     if is_traced(arguments):
         return function(*arguments)
@@ -126,7 +134,7 @@ def at_once(function: Callable[..., T], *arguments: Any) -> T:
         return function(*arguments)
 
 
-def as_array(value: Any, dtype: DTypeLike | None = None) -> jax.Array:
+def as_array(value: Table, dtype: DTypeLike | None = None) -> jax.Array:
     """Like `jnp.asarray`, but a concrete value stays concrete inside `jit`, and is copied."""
     if is_traced(value):
         return jnp.asarray(value, dtype)
@@ -135,25 +143,25 @@ def as_array(value: Any, dtype: DTypeLike | None = None) -> jax.Array:
         return jax.device_put(np.array(given, dtype or given.dtype.newbyteorder("=")))
 
 
-def common_type(*arrays: Any) -> np.dtype:
+def common_type(*arrays: Table) -> np.dtype:
     """The type that holds them all, even where the user has made promotion strict."""
     with jax.numpy_dtype_promotion("standard"):
         return jnp.result_type(*arrays)
 
 
-def as_given(value: Any) -> Any:
+def as_given(value: Table) -> Array:
     """An array to check. A concrete one stays in NumPy, where JAX's types can't narrow it."""
     return jnp.asarray(value) if is_traced(value) else np.asarray(value)
 
 
-def on_host(function: Callable[..., Any], shapes: Any, *arguments: Any) -> Any:
+def on_host(function: Callable[..., Any], shapes: PyTree, *arguments: PyTree) -> PyTree:
     """Applies a NumPy function: at once to concrete arguments, and as a callback to traced ones.
 
     Graph searches are sequential, and a queue on the host beats array code by the graph's
     diameter. `shapes` describes the result for the traced case.
     """
 
-    def apply(*values: Any) -> Any:
+    def apply(*values: PyTree) -> PyTree:
         return function(*jax.tree.map(np.asarray, values))
 
     if is_traced(arguments):
@@ -166,7 +174,7 @@ def remembering(function: Callable[..., T]) -> Callable[..., T]:
     kept: dict[Any, T] = {}
 
     @functools.wraps(function)
-    def remembered(*arguments: Any, **settings: Any) -> T:
+    def remembered(*arguments: PyTree, **settings: Any) -> T:
         leaves, structure = jax.tree.flatten(arguments)
         digests = [
             (x.dtype, x.shape, sha256(x.tobytes()).digest()) for x in map(np.asarray, leaves)
@@ -183,16 +191,16 @@ def remembering(function: Callable[..., T]) -> Callable[..., T]:
     return remembered
 
 
-def batch_shapes(function: Callable[..., T], *arguments: Any) -> tuple[T, T]:
+def batch_shapes(function: Callable[..., T], *arguments: PyTree) -> tuple[T, T]:
     """The shapes of a function's result, and whether `vmap` gives each leaf a batch axis."""
     found = []
 
     @custom_vmap
-    def watched(result: T, arguments: Any) -> T:
+    def watched(result: T, arguments: PyTree) -> T:
         return result
 
     @watched.def_vmap
-    def _(size: int, batched: list[Any], result: T, arguments: Any) -> tuple[T, Any]:
+    def _(size: int, batched: list[Any], result: T, arguments: PyTree) -> tuple[T, Any]:
         found.append(batched[0])
         return result, batched[0]
 
@@ -201,12 +209,12 @@ def batch_shapes(function: Callable[..., T], *arguments: Any) -> tuple[T, T]:
     return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), shapes), found[0]
 
 
-def shapes_of(tree: Any) -> tuple[Any, ...]:
+def shapes_of(tree: PyTree) -> tuple[Any, ...]:
     """A pytree's structure, and the shape and type of each leaf."""
     leaves, structure = jax.tree.flatten(tree)
     return structure, *((np.shape(x), str(getattr(x, "dtype", type(x)))) for x in leaves)
 
 
-def bytes_of(tree: Any) -> int:
+def bytes_of(tree: PyTree) -> int:
     """The memory that a pytree's arrays take."""
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))

@@ -1,14 +1,14 @@
 """An MDP's tables of outcomes, and the work on them that needs no `MDP`."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxopts.core.pytrees import as_array, is_traced
-from jaxopts.core.types import Array
+from jaxopts.core.pytrees import array_module, as_array, is_traced
+from jaxopts.core.types import Array, PyTree
 
 
 class Tables(NamedTuple):
@@ -38,7 +38,7 @@ def with_costly_dead_ends(tables: Tables) -> dict[str, jax.Array]:
         offered = available[..., None] & ~terminates
         if not stuck[successors[offered]].any():
             return {}  # and so the tables that are not traced stay so
-    xp: Any = jnp if is_traced(tables) else np
+    xp = array_module(tables)
     possible = available[..., None] & (chances > 0)
     goes_on = xp.where(possible & ~terminates, successors, len(available)).ravel()
     entries = jnp.bincount(goes_on, length=len(states)) if xp is jnp else np.isin(states, goes_on)
@@ -59,20 +59,20 @@ def with_costly_dead_ends(tables: Tables) -> dict[str, jax.Array]:
     }
 
 
-def stacked_fields(members: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+def stacked_fields(members: Sequence[Mapping[str, PyTree]]) -> dict[str, PyTree]:
     """The fields of a batch, from those of each MDP.
 
     What is added can't happen: an outcome has no chance, an action is unavailable, and a state is
     no start and has no action.
     """
-    xp: Any = jnp if is_traced(members) else np
+    xp = array_module(members)
     shape = np.max([fields["successors"].shape for fields in members], axis=0)
     noisy = any(fields["reward_noise"] is not None for fields in members)
 
-    def grown(table: Any, sizes: np.ndarray, mode: str) -> Any:
+    def grown(table: Array, sizes: np.ndarray, mode: str) -> Array:
         return xp.pad(xp.asarray(table), [(0, n) for n in sizes - table.shape], mode)
 
-    def padded(fields: Mapping[str, Any]) -> dict[str, Any]:
+    def padded(fields: Mapping[str, PyTree]) -> dict[str, PyTree]:
         new = dict(fields)
         for name in ("successors", "rewards", "terminates"):
             new[name] = grown(fields[name], shape, "edge")

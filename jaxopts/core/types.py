@@ -9,6 +9,9 @@ import numpy as np
 Array: TypeAlias = jax.Array | np.ndarray
 """An array that is JAX's if it is traced, and may otherwise stay on the host."""
 
+Table: TypeAlias = Any
+"""An array as a user gives it: JAX's or NumPy's, nested lists, or where stated a sparse matrix."""
+
 Key: TypeAlias = jax.Array
 """One of JAX's random keys."""
 

@@ -1,7 +1,6 @@
 """Options to states that the user names."""
 
 import re
-from typing import Any
 
 import jax
 import numpy as np
@@ -10,6 +9,7 @@ from jaxopts.core.checks import check_number
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.pytrees import require_concrete
+from jaxopts.core.types import Table
 from jaxopts.discovery.shared.path_options import check_rule, paths_to
 from jaxopts.discovery.shared.traits import traits
 from jaxopts.domains.domain import Domain, as_domain, graph_of
@@ -20,7 +20,7 @@ _FORMS = 'a list of states or of cells, such as [25, 62] or [[3, 6], [7, 9]], or
 
 @traits(one_set_per="sweep")
 def subgoals(
-    key: jax.Array, world: Domain | MDP, states: Any = "", *, rule: str = "nearer"
+    key: jax.Array, world: Domain | MDP, states: Table | str = "", *, rule: str = "nearer"
 ) -> OptionSet:
     """A path option to each of some states, from wherever it can be reached.
 
@@ -44,7 +44,7 @@ def subgoals(
     return paths_to(mdp, np.array(targets), rule)
 
 
-def as_text(states: Any) -> str:
+def as_text(states: Table | str) -> str:
     """States or cells in the form that a spec stores."""
     if isinstance(states, tuple) and np.shape(states) == (2,):
         raise ValueError(f"for the cell {states} give [{states}], and for two states a list")

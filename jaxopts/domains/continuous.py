@@ -14,7 +14,8 @@ from jax.typing import ArrayLike
 
 from jaxopts.core.checks import check_count, check_number, check_scalar, check_shape, naming
 from jaxopts.core.mdp import MDP
-from jaxopts.core.pytrees import as_array, as_given, is_traced
+from jaxopts.core.pytrees import array_module, as_array, as_given
+from jaxopts.core.types import Array, Table
 from jaxopts.domains.domain import Domain
 from jaxopts.domains.grids import DISCOUNT, MAX_CELLS
 from jaxopts.domains.labels import Labels, shown, start_chances
@@ -32,12 +33,12 @@ class GridPoints(Labels):
         """[D] the points along each axis."""
         return np.array([len(set(axis)) for axis in zip(*self, strict=True)])
 
-    def places(self, points: Any) -> Any:
+    def places(self, points: Array) -> Array:
         """[…, D] where points […, D] lie, in steps of the grid from its first point.
 
         A place that only float32's rounding parts from a whole number is that number.
         """
-        xp: Any = jnp if is_traced(points) else np
+        xp = array_module(points)
         low, high = np.array(self[0]), np.array(self[-1])
         spacing = (high - low) / (self.counts - 1)
         rounding = np.minimum(2**-22 * np.maximum(abs(low), abs(high)) / spacing, 1e-3)
@@ -45,9 +46,9 @@ class GridPoints(Labels):
             places = (points - low) / (high - low) * (self.counts - 1)
             return xp.where(abs(places - places.round()) <= rounding, places.round(), places)
 
-    def around(self, points: Any) -> tuple[Any, Any]:
+    def around(self, points: Array) -> tuple[Array, Array]:
         """The states […, 2^D] at the corners of the box around each point […, D], and weights."""
-        xp: Any = jnp if is_traced(points) else np
+        xp = array_module(points)
         last = self.counts - 1
         corners = np.array([*itertools.product((0, 1), repeat=len(last))], np.int32)
         strides = (len(self) // np.cumprod(self.counts)).astype(np.int32)
@@ -61,7 +62,7 @@ class GridPoints(Labels):
 def from_continuous(
     outcomes: Outcomes,
     starts: Iterable[Any] | Mapping[Any, float],
-    actions: Sequence[Any],
+    actions: Sequence[object],
     *,
     low: Sequence[float],
     high: Sequence[float],
@@ -87,7 +88,7 @@ def from_continuous(
     check_scalar("discount", discount, 0, 1)
     table, axes = OutcomeTable(outcomes, actions), _axes(low, high, resolution)
     states, corners = math.prod(map(len, axes)), 2 ** len(axes)
-    table.check_room(states, corners)
+    table.check_size(states, corners)
     grid, arrivals = GridPoints(itertools.product(*axes)), array.array("d")
     firsts, chances = start_chances(starts)
     with naming("starts"):
@@ -97,7 +98,7 @@ def from_continuous(
                 raise ValueError(f"{tuple(point.tolist())} is not between low and high")
     for state, label in enumerate(grid):
         table.add(state, label, lambda point, _: arrivals.extend(_point(point, len(axes))))
-        table.check_room(states, corners)
+        table.check_size(states, corners)
     first_states, shares = grid.around(first_points)
     dynamics = MDP(
         **table.tables(states, *grid.around(np.asarray(arrivals).reshape(-1, len(axes)))),
@@ -134,7 +135,7 @@ def grid_weights(world: Domain, point: ArrayLike) -> tuple[jax.Array, jax.Array]
         raise ValueError(f"point must have the shape […, {len(grid[0])}], not {[*points.shape]}")
     check_number("point", points)
     states, weights = grid.around(points)
-    xp: Any = jnp if is_traced(points) else np
+    xp = array_module(points)
     nearest = xp.take_along_axis(states, weights.argmax(axis=-1, keepdims=True), axis=-1)
     states = xp.where(weights > 0, states, nearest)
     shares = weights.max(axis=-1, keepdims=True) / (states == nearest).sum(axis=-1, keepdims=True)
@@ -161,7 +162,7 @@ def grid_action(world: Domain, q: ArrayLike, point: ArrayLike) -> jax.Array:
     return jnp.where(jnp.isfinite(mean).any(axis=-1), mean.argmax(axis=-1), nearests_best)
 
 
-def _axes(low: Any, high: Any, resolution: Any) -> list[list[float]]:
+def _axes(low: Table, high: Table, resolution: Table) -> list[list[float]]:
     """The coordinates of the grid's points along each axis."""
     if np.ndim(low) != 1 or not len(low) or np.shape(low) != np.shape(high):
         raise ValueError("low and high must be lists of one length, with a number for each axis")
@@ -187,7 +188,7 @@ def _axes(low: Any, high: Any, resolution: Any) -> list[list[float]]:
     return [np.linspace(*each).tolist() for each in zip(*ends, counts, strict=True)]
 
 
-def _point(given: Any, dimensions: int) -> list[float]:
+def _point(given: Table, dimensions: int) -> list[float]:
     try:
         point = [float(x) for x in given]
     except (TypeError, ValueError):

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +12,7 @@ from jaxopts.core.checks import check_number, check_range, check_scalar, check_s
 from jaxopts.core.goal import Goal
 from jaxopts.core.mdp import MDP, split_goal, with_goal, with_goals, with_own_tables
 from jaxopts.core.pytrees import (
+    array_module,
     as_array,
     as_given,
     at_once,
@@ -22,6 +22,7 @@ from jaxopts.core.pytrees import (
 )
 from jaxopts.core.starts import is_even
 from jaxopts.core.state_names import names_of
+from jaxopts.core.types import Scalar, Table
 from jaxopts.domains.labels import Labels, checked_labels
 
 
@@ -63,14 +64,14 @@ class Domain:
         self,
         *,
         dynamics: MDP,
-        goals: Any = (),
+        goals: Table = (),
         goal_reward: ArrayLike | None = None,
         goal_bonus: ArrayLike | None = None,
-        default_goal: Any = None,
-        goal_sets: Any = None,
+        default_goal: Table = None,
+        goal_sets: Table = None,
         episodic: bool = True,
         holes: ArrayLike | None = None,
-        cells: Any = None,
+        cells: Table = None,
         shape: tuple[int, int] | None = None,
         labels: Sequence[Hashable] | None = None,
     ) -> None:
@@ -121,7 +122,7 @@ class Domain:
         """The number of actions, A."""
         return self.dynamics.num_actions
 
-    def task(self, goal: Any = None, discount: ArrayLike | None = None) -> MDP:
+    def task(self, goal: Table = None, discount: ArrayLike | None = None) -> MDP:
         """The MDP whose episodes end on entering `goal`, which is a state or a vector of states.
 
         A goal is worth 0: a step from it pays nothing and ends the episode. Episodes start as in
@@ -183,17 +184,17 @@ class Domain:
         raise ValueError(f"cell {row},{col} {held}")
 
 
-def fall_cost(discount: Any, states: int) -> Any:
+def fall_cost(discount: Scalar, states: int) -> Scalar:
     """The cost of a fall into a hole, in steps: its own, and all to come, up to ten for each state.
 
     That is more than it costs to walk for ever, or through the whole world at a tenth of full
     speed, so that a plan doesn't seek a fall.
     """
-    xp: Any = jnp if isinstance(discount, jax.Array) else np
+    xp = jnp if isinstance(discount, jax.Array) else np
     return 1 + 1 / xp.maximum(1 - discount, 1 / (10 * states))
 
 
-def goal_states(world: Domain, goal: Any) -> jax.Array:
+def goal_states(world: Domain, goal: Table) -> jax.Array:
     """The vector of states that `world.task(goal)` leads to."""
     if world.labels is not None and isinstance(goal, str | tuple):
         raise ValueError(f"for a label give state_of({goal!r}), and for several states a list")
@@ -253,8 +254,8 @@ def _reward(name: str, value: ArrayLike | None, dynamics: MDP) -> jax.Array | No
     return as_array(value, dynamics.rewards.dtype)
 
 
-def _goal_vector(goals: Any, states: int) -> jax.Array:
-    xp: Any = jnp if is_traced(goals) else np
+def _goal_vector(goals: Table, states: int) -> jax.Array:
+    xp = array_module(goals)
     vector = xp.atleast_1d(xp.asarray(goals))
     if vector.ndim != 1 or (vector.size and not jnp.issubdtype(vector.dtype, jnp.integer)):
         raise ValueError("a goal must be a state's number, or a vector of them")

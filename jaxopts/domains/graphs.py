@@ -3,19 +3,18 @@
 import math
 import numbers
 from collections.abc import Hashable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 from scipy import sparse
 
 from jaxopts.core.checks import check_scalar, naming
 from jaxopts.core.mdp import MDP
-from jaxopts.core.pytrees import is_traced
+from jaxopts.core.pytrees import array_module
 from jaxopts.domains.domain import Domain
 from jaxopts.domains.grids import DISCOUNT, GOAL_REWARD, STEP_REWARD
-from jaxopts.domains.labelled import Cell, Starts, marked
+from jaxopts.domains.labelled import Cell, StartLabels, marked
 from jaxopts.domains.labels import Labels, listed, shown, start_chances
 
 if TYPE_CHECKING:
@@ -27,7 +26,7 @@ MAX_PAIRS = 2**24
 def from_graph(
     graph: "networkx.Graph",
     *,
-    starts: Starts | None = None,
+    starts: StartLabels | None = None,
     goals: Iterable[Hashable] | None = None,
     cost: str | None = None,
     success: ArrayLike = 0.8,
@@ -96,7 +95,7 @@ def edge_costs(graph: "networkx.Graph", cost: str | None) -> sparse.csr_array:
     return sparse.csr_array((table[cheapest, 2], ends), (len(state), len(state)))
 
 
-def _cost(source: Hashable, target: Hashable, attributes: dict[str, Any], name: str) -> float:
+def _cost(source: Hashable, target: Hashable, attributes: dict[str, object], name: str) -> float:
     value = attributes.get(name)
     if isinstance(value, numbers.Real) and 0 <= float(value) < math.inf:
         return float(value)
@@ -108,7 +107,11 @@ def _cost(source: Hashable, target: Hashable, attributes: dict[str, Any], name: 
 
 
 def _walk(
-    edges: sparse.csr_array, start: np.ndarray | None, success: Any, reward: Any, discount: float
+    edges: sparse.csr_array,
+    start: np.ndarray | None,
+    success: ArrayLike,
+    reward: ArrayLike,
+    discount: float,
 ) -> MDP:
     """The MDP whose outcome 0 follows an edge, and whose outcome 1 stays put."""
     states, degrees = np.arange(edges.shape[0], dtype=np.int32), np.diff(edges.indptr)
@@ -122,7 +125,7 @@ def _walk(
     successors = np.tile(states[:, None, None], (1, len(actions), 2))
     costs = np.full(successors.shape, edges.data.max())
     successors[is_edge, 0], costs[is_edge] = edges.indices, edges.data[:, None]
-    xp: Any = jnp if is_traced(success, reward) else np
+    xp = array_module(success, reward)
     return MDP(
         successors=successors,
         probabilities=xp.broadcast_to(xp.array([success, 1 - success], float), successors.shape),

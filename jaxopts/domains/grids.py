@@ -1,14 +1,13 @@
 """How the layout of a grid becomes a world."""
 
 import dataclasses
-from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from jaxopts.core.checks import check_scalar, unknown
 from jaxopts.core.mdp import MDP
-from jaxopts.core.pytrees import is_traced
+from jaxopts.core.pytrees import array_module
 from jaxopts.domains.domain import Domain, fall_cost
 
 MAX_CELLS = 2048 * 2048
@@ -53,12 +52,17 @@ def check_size(rows: int, cols: int) -> None:
 
 
 def grid_domain(
-    layout: Layout, success: Any, moves: int, slip: str, step_reward: Any, goal_reward: Any
+    layout: Layout,
+    success: ArrayLike,
+    moves: int,
+    slip: str,
+    step_reward: ArrayLike,
+    goal_reward: ArrayLike,
 ) -> Domain:
     """The domain of a layout. Its states are the free cells, numbered row by row."""
     check_scalar("success", success, 0, 1)
     check_scalar("step_reward", step_reward)
-    xp: Any = jnp if is_traced(success, step_reward) else np
+    xp = array_module(success, step_reward)
     directions = _outcome_directions(moves, slip)
     cells = np.argwhere(layout.free)
     starts, goals, holes = (

@@ -25,7 +25,8 @@ def gym_domain(name: str, /, **arguments: Any) -> Domain:
             wrapped = gymnasium.make(spelt, **arguments)
         dynamics = MDP.from_gymnasium(wrapped, discount=DISCOUNT)
     except (gymnasium.error.Error, ImportError, LookupError, TypeError, ValueError) as error:
-        problem = "it knows no " * isinstance(error, KeyError) + " ".join(str(error).split())
+        problem = " ".join(str(error).split())
+        problem = f"it knows no {problem}" if isinstance(error, KeyError) else problem
         raise ValueError(f"gym:{name}: {problem}") from None
     env = wrapped.unwrapped
     shape = getattr(env, "shape", np.shape(getattr(env, "desc", ())))

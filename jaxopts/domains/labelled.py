@@ -17,7 +17,7 @@ from jaxopts.domains.grids import DISCOUNT, check_size
 from jaxopts.domains.labels import Labels, cells_of, listed, shown, start_chances
 from jaxopts.domains.outcomes import Outcomes, OutcomeTable
 
-Starts = Iterable[Hashable] | Mapping[Any, float]
+StartLabels = Iterable[Hashable] | Mapping[Any, float]
 Cell = Callable[[Any], tuple[int, int] | None]
 
 _LARGE_PART, _LARGE_PARTS = 2**12, 2**28  # bytes
@@ -25,8 +25,8 @@ _LARGE_PART, _LARGE_PARTS = 2**12, 2**28  # bytes
 
 def from_function(
     outcomes: Outcomes,
-    starts: Starts,
-    actions: Sequence[Any],
+    starts: StartLabels,
+    actions: Sequence[object],
     *,
     goals: Iterable[Hashable] = (),
     goal_reward: ArrayLike | None = None,
@@ -68,7 +68,7 @@ def from_function(
     successors = array.array("i")
     while search.waiting:
         table.add(*search.waiting.popleft(), lambda *end: successors.append(search.meet(*end)))
-        table.check_room(len(search.states))
+        table.check_size(len(search.states))
     labels, column = Labels(search.states), np.asarray(successors)[:, None]
     tables = table.tables(len(labels), column, np.ones(column.shape))
     start = np.bincount(first_states, chances, len(labels))
@@ -86,7 +86,7 @@ class _Search:
         self._large_parts: set[int] = set()
         self._max_states, self._bytes = max_states, 0
 
-    def meet(self, label: Any, terminated: bool) -> int:
+    def meet(self, label: Hashable, terminated: bool) -> int:
         try:
             state = self.states.setdefault(label, len(self.states))
         except TypeError:
@@ -104,7 +104,7 @@ class _Search:
             self._weigh(label)
         return state
 
-    def _weigh(self, label: Any) -> None:
+    def _weigh(self, label: Hashable) -> None:
         """A state that holds its own history would fill the memory long before `max_states`."""
         for part in (label, *label) if isinstance(label, tuple) else (label,):
             if (size := sys.getsizeof(part)) > _LARGE_PART and id(part) not in self._large_parts:
@@ -117,7 +117,9 @@ class _Search:
             )
 
 
-def marked(world: Domain, labels: Labels, goals: list[Any] | None, cell: Cell | None) -> Domain:
+def marked(
+    world: Domain, labels: Labels, goals: list[Hashable] | None, cell: Cell | None
+) -> Domain:
     """A world with its labels, and with any goals and cells that were given in their terms."""
     changes: dict[str, Any] = {"labels": labels}
     if goals is not None:

@@ -33,7 +33,7 @@ class Labels(tuple[Any, ...]):
     def _hash(self) -> int:
         return tuple.__hash__(self)
 
-    def state_of(self, label: Any) -> int:
+    def state_of(self, label: object) -> int:
         """The number of the state with a label."""
         try:
             return self._states[label]
@@ -53,7 +53,7 @@ class Labels(tuple[Any, ...]):
         return not self == other
 
     def __repr__(self) -> str:
-        first = ", ".join(map(shown, self[:_SHOWN])) + ", …" * (len(self) > _SHOWN)
+        first = ", ".join(map(shown, self[:_SHOWN])) + (", …" if len(self) > _SHOWN else "")
         return f"<{len(self):,} labels #{self._digest}: {first}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -115,7 +115,7 @@ def cells_of(labels: Labels, cell: Callable[[Any], Any]) -> np.ndarray:
     return cells
 
 
-def shown(label: Any) -> str:
+def shown(label: object) -> str:
     """A label as an error shows it: in full, unless it is very long."""
     short = reprlib.Repr()
     short.maxother = short.maxstring = 100

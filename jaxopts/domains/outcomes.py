@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from jaxopts.core.mdp import SUM_TOLERANCE
+from jaxopts.core.types import Table
 from jaxopts.domains.labels import listed, shown
 
 Outcome = tuple[float, Any, float, bool]
 Outcomes = Callable[[Any, Any], Iterable[Outcome] | None]
 
-MAX_ENTRIES = 2**26
+_MAX_TABLE_OUTCOMES = 2**26
 _MAX_OUTCOMES = 2**16
 _FORM = "(probability, next state, reward, terminated)"
 _REAL = (float, int, numbers.Real, np.bool_)  # the plain types are much the quickest to check
@@ -42,7 +43,7 @@ class OutcomeTable:
         self.actions, self.widest, self._outcomes = listed("actions", actions), 1, outcomes
         self._places, self._numbers = array.array("i"), array.array("d")
 
-    def add(self, state: int, label: Any, locate: Callable[[Any, bool], None]) -> None:
+    def add(self, state: int, label: object, locate: Callable[[Any, bool], None]) -> None:
         """Asks for the outcomes of all actions in a state.
 
         `locate(next_state, terminated)` is called for each that can happen, and may refuse it.
@@ -59,15 +60,15 @@ class OutcomeTable:
                 raise ValueError(f"{place}: {error}") from error.__cause__
             self.widest = max(self.widest, len(outcomes))
 
-    def check_room(self, states: int, corners: int = 1) -> None:
+    def check_size(self, states: int, corners: int = 1) -> None:
         """Refuses tables that would be too large, if each outcome is spread over some `corners`."""
-        if states * len(self.actions) * self.widest * corners > MAX_ENTRIES:
+        if states * len(self.actions) * self.widest * corners > _MAX_TABLE_OUTCOMES:
             raise ValueError(
                 f"{states:,} states with {len(self.actions):,} actions of up to "
-                f"{self.widest * corners:,} outcomes are past the limit of {MAX_ENTRIES:,} in all"
+                f"{self.widest * corners:,} outcomes are past the limit of {_MAX_TABLE_OUTCOMES:,} in all"
             )
 
-    def tables(self, states: int, successors: np.ndarray, weights: np.ndarray) -> dict[str, Any]:
+    def tables(self, states: int, successors: np.ndarray, weights: np.ndarray) -> dict[str, Table]:
         """The arguments of `MDP`, where the n-th outcome is spread over `successors` [N, C]."""
         if not self._places:
             raise ValueError(f"no state has an action: outcomes must return or yield {_FORM}")
@@ -75,7 +76,7 @@ class OutcomeTable:
         chances, rewards, ends = np.asarray(self._numbers).reshape(-1, 3).T[..., None]
         shape = states, len(self.actions), self.widest, successors.shape[1]
 
-        def table(values: np.ndarray, blank: Any) -> np.ndarray:
+        def table(values: np.ndarray, blank: float) -> np.ndarray:
             whole = np.full(shape, blank)
             whole[places] = values
             return whole.reshape(*shape[:2], -1)
@@ -90,7 +91,7 @@ class OutcomeTable:
         }
 
 
-def _called(outcomes: Outcomes, label: Any, action: Any) -> list[Any]:
+def _called(outcomes: Outcomes, label: object, action: object) -> list[Any]:
     try:
         given: Any = outcomes(label, action)
         if isinstance(given, Iterable):
@@ -119,7 +120,7 @@ def _checked(outcomes: list[Any]) -> list[Outcome]:
     return [outcome for outcome in outcomes if outcome[0] > 0]
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: object) -> bool:
     return isinstance(value, _REAL) or (
         getattr(value, "shape", None) == () and value.dtype.kind in "biuf"
     )

@@ -1,6 +1,6 @@
 """Kleinberg's long-range edges: a target at distance d has a probability ∝ d^−r."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 
 from jaxopts.core.mdp import MDP
 from jaxopts.core.streams import open_uniform, threefry
+from jaxopts.core.types import Array, Count
 from jaxopts.graph.distances import UNREACHABLE, adjacency, hops_from
 
 # The second words of the counters; a distance d uses the counter d itself.
@@ -16,7 +17,7 @@ _SOURCE_STREAM, _MEMBER_STREAM = 2**31 - 1, 2**31 - 2
 
 MAX_EXPONENT = 1000
 
-Reach = tuple[int, Any]
+Reach = tuple[int, Count]
 """The fewest and the most hops to a target. The second may be traced."""
 
 
@@ -28,8 +29,8 @@ class Rings(NamedTuple):
         bounds: [N, D + 1] those at distance d are `order[bounds[d] : bounds[d + 1]]`.
     """
 
-    order: Any
-    bounds: Any
+    order: Array
+    bounds: Array
 
 
 def rings_around(mdp: MDP, sources: np.ndarray, depth: int | None = None) -> Rings:

@@ -116,9 +116,9 @@ def _inverse_iteration(
         vectors = vectors @ rotation
         wanted = values < values[count - 1] * (1 + _TIE)
         residual = matrix @ vectors[:, wanted] - vectors[:, wanted] * values[wanted]
-        room = min(_MAX_BLOCK, states - members.shape[0]) - len(values)
-        if values[-1] < 1.2 * values[count - 1] and room > 0:  # its repeats may not all be inside
-            vectors = np.hstack([vectors, rng.normal(size=(states, min(room, len(values))))])
+        spare = min(_MAX_BLOCK, states - members.shape[0]) - len(values)
+        if values[-1] < 1.2 * values[count - 1] and spare > 0:  # its repeats may not all be inside
+            vectors = np.hstack([vectors, rng.normal(size=(states, min(spare, len(values))))])
         elif np.linalg.norm(residual, axis=0).max() < 1e-10 * values[count - 1] + 1e-13:
             break
     return values, vectors

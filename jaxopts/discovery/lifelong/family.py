@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import numpy as np
@@ -114,29 +113,34 @@ class Family:
 
 
 def family_of(
-    name: str, key: jax.Array, world: Domain | MDP, given: Tasks | None, *phase_one: Any
+    name: str,
+    key: jax.Array,
+    world: Domain | MDP,
+    given: Tasks | None,
+    tasks: int,
+    steps: int,
+    c: int,
 ) -> Family:
     """Solves the given tasks, or else those that `explore` estimates."""
     world = as_domain(world)
-    check_phase_one(*phase_one)
+    check_phase_one(tasks, steps, c)
     if given is None:
         checked_inputs(world.dynamics, E3(), None)
     require_concrete(name, world, given, key if given is None else None)
     if given is None:
-        tasks, steps, c = phase_one
         given = explore(key, world, tasks=tasks, steps=steps, c=c)
-    tasks = _checked(given, world)
+    members = _checked(given, world)
     available = np.asarray(world.dynamics.available)
-    q = np.stack([_optimal_q(task) for task in tasks])
+    q = np.stack([_optimal_q(task) for task in members])
     unseen = np.isneginf(q).all(axis=2, keepdims=True)
-    ends = [(task.terminates & (task.probabilities > 0)).any(axis=2) for task in tasks]
+    ends = [(task.terminates & (task.probabilities > 0)).any(axis=2) for task in members]
     return Family(
         q=np.where(unseen & available, 0, q),
-        moves=[_moves(task) for task in tasks],
+        moves=[_moves(task) for task in members],
         ends=np.stack(ends) & ~np.isneginf(q),
-        starts=np.any([task.start > 0 for task in tasks], axis=0),
+        starts=np.any([task.start > 0 for task in members], axis=0),
         resets=np.isin(np.arange(world.num_states), () if world.episodic else world.goals),
-        discount=float(tasks[0].discount),
+        discount=float(members[0].discount),
     )
 
 

@@ -78,7 +78,7 @@ class _Search:
         # For each state, the tasks that have no action there yet, those that need an option to
         # start there, and those that have one.
         self.uncovered = list(self.acting)
-        self.needed = [t * bool(s) for t, s in zip(self.acting, family.starts, strict=True)]
+        self.needed = [t if s else 0 for t, s in zip(self.acting, family.starts, strict=True)]
         self.started = [0] * len(self.acting)
         self.cover = functools.cache(self._cover)
 

@@ -56,7 +56,8 @@ def policy_blocks(
         brief = _one_step_states(solved, policy)
         for group in (set(policy) - brief, brief):
             if group:
-                one_step += [len(policies)] * (group is brief)
+                if group is brief:
+                    one_step.append(len(policies))
                 policies.append(policy)
                 starts.append(group)
     return from_partial_policies(policies, starts, primitives.reshape(states, actions), one_step)

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ from jaxopts.core.options import OptionSet
 from jaxopts.core.pytrees import jit_by_class
 from jaxopts.core.streams import key_words
 from jaxopts.domains.domain import Domain, named_task, task_names
+from jaxopts.engine.agent import Agent
 from jaxopts.engine.learn import learn
 
 T = TypeVar("T")
@@ -33,7 +34,7 @@ class Track:
     steps: int
     points: int = 1
 
-    def heat(self, number: int, agent: Any, options: OptionSet | None) -> np.ndarray:
+    def heat(self, number: int, agent: Agent, options: OptionSet | None) -> np.ndarray:
         """[HEAT, points] each run's cumulative reward, or NaN if it was stranded."""
         runs = np.arange(number * HEAT, (number + 1) * HEAT, dtype=np.int32)
         problem = self.world, agent, options, self.steps, self.points
@@ -80,7 +81,7 @@ def _curves(
     runs: jax.Array,
     tasks: jax.Array,
     world: Domain,
-    agent: Any,
+    agent: Agent,
     options: OptionSet | None,
     steps: int,
     points: int,

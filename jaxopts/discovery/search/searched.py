@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 
@@ -18,7 +17,7 @@ from jaxopts.discovery.search.recipes import MAX_OPTIONS, Pool, Recipe
 from jaxopts.discovery.shared.path_options import check_world_size
 from jaxopts.discovery.shared.traits import traits
 from jaxopts.domains.domain import Domain, as_domain
-from jaxopts.engine.agent import checked_inputs
+from jaxopts.engine.agent import Agent, checked_inputs
 from jaxopts.engine.run import MAX_STEPS
 
 _MAX_STATES, _MAX_RUNS, _MAX_WIDTH = 4096, 10**7, 16
@@ -37,7 +36,7 @@ def searched(
     key: jax.Array,
     world: Domain | MDP,
     *,
-    agent: Any = None,
+    agent: Agent | None = None,
     steps: int | None = None,
     runs: int = 12_000,
     replace: bool = False,
@@ -78,7 +77,7 @@ def searched(
 
 
 def _improved(
-    best: Sequence[Recipe], pool: Pool, track: Track, agent: Any, heats: int
+    best: Sequence[Recipe], pool: Pool, track: Track, agent: Agent, heats: int
 ) -> Sequence[Recipe]:
     """The winners among some recipes and their neighbours, or as many of those as have a heat."""
 

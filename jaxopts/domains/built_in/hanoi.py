@@ -1,15 +1,13 @@
 """The Towers of Hanoi."""
 
 import itertools
-from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
 from jaxopts.core.checks import check_count, check_scalar
 from jaxopts.core.mdp import MDP
-from jaxopts.core.pytrees import is_traced
+from jaxopts.core.pytrees import array_module
 from jaxopts.domains.domain import Domain
 from jaxopts.domains.grids import DISCOUNT, STEP_REWARD
 
@@ -47,7 +45,7 @@ def hanoi(
     available = top[:, sources] < top[:, targets]
     changes = available * (targets - sources) * digits[top[:, sources]]
     successors = states[:, None, None] + changes[..., None] * [1, 0]
-    xp: Any = jnp if is_traced(success, step_reward) else np
+    xp = array_module(success, step_reward)
     chances = xp.stack([xp.asarray(success, float), 1 - xp.asarray(success, float)])
     dynamics = MDP(
         successors=successors,

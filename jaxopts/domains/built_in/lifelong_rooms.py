@@ -1,15 +1,13 @@
 """The maze of *PAC-inspired Option Discovery in Lifelong RL* (Brunskill and Li 2014, §6)."""
 
 import itertools
-from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
 from jaxopts.core.checks import check_scalar
 from jaxopts.core.mdp import MDP
-from jaxopts.core.pytrees import is_traced
+from jaxopts.core.pytrees import array_module, is_traced
 from jaxopts.domains.built_in.four_rooms import four_rooms_floor
 from jaxopts.domains.domain import Domain
 from jaxopts.domains.grids import DISCOUNT, MOVES, neighbours
@@ -39,7 +37,7 @@ def lifelong_rooms(
     check_scalar("reward_noise", reward_noise, 0)
     if high_goals not in (1, 2):
         raise ValueError(f"high_goals must be 1 or 2, not {high_goals!r}")
-    xp: Any = jnp if is_traced(success) else np
+    xp = array_module(success)
     floor = four_rooms_floor()
     cells = np.argwhere(floor)
     rows, columns = cells.T

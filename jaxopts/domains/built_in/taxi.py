@@ -1,15 +1,13 @@
 """Dietterich's Taxi, with the noisy moves of *Learning in a Small World*."""
 
 import itertools
-from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
 from jaxopts.core.checks import check_scalar
 from jaxopts.core.mdp import MDP
-from jaxopts.core.pytrees import as_array, is_traced, unchecked_replace
+from jaxopts.core.pytrees import array_module, as_array, unchecked_replace
 from jaxopts.domains.domain import Domain
 from jaxopts.domains.grids import DISCOUNT, MOVES, STEP_REWARD
 
@@ -34,7 +32,7 @@ def taxi(
     """
     check_scalar("success", success, 0, 1)
     check_scalar("step_reward", step_reward)
-    xp: Any = jnp if is_traced(success, step_reward) else np
+    xp = array_module(success, step_reward)
     cells = itertools.product(range(_SIDE), range(_SIDE))
     states = [s for s in itertools.product(cells, range(_ABOARD + 1), range(4)) if s[1] != s[2]]
     number = {state: index for index, state in enumerate(states)}

@@ -15,6 +15,7 @@ from scipy import sparse
 from jaxopts.core.checks import check_number, naming, plain_name, refuse_where, unknown
 from jaxopts.core.files import MAX_ARCHIVE_BYTES, read_arrays
 from jaxopts.core.mdp import MDP
+from jaxopts.core.types import Table
 from jaxopts.domains.domain import Domain
 from jaxopts.domains.grids import DISCOUNT
 from jaxopts.domains.readers.foreign import refuse_foreign
@@ -80,7 +81,7 @@ def _goals(given: np.ndarray, states: int, first: int) -> np.ndarray:
     return given.astype(int) - first
 
 
-def _refuse_unpaid_goals(arrays: dict[str, Any], goals: np.ndarray, states: int) -> None:
+def _refuse_unpaid_goals(arrays: dict[str, Table], goals: np.ndarray, states: int) -> None:
     """Refuses a goal whose own reward is paid on leaving it, which no episode does."""
     rewards, paid_on = arrays["rewards"], np.ravel(arrays.get("rewards_on", "exit")).astype(str)[0]
     if rewards.shape == (states,) and rewards.dtype != object and plain_name(paid_on) != "entry":
@@ -112,7 +113,7 @@ def _meanings(names: list[str]) -> dict[str, str]:
     return {name: meaning for meaning, name in chosen.items()}
 
 
-def _read_matlab(path: Path, choose: Callable[[list[str]], list[str]]) -> dict[str, Any]:
+def _read_matlab(path: Path, choose: Callable[[list[str]], list[str]]) -> dict[str, Table]:
     from scipy.io import matlab
 
     def read(function: Callable[..., Any], **settings: Any) -> Any:
@@ -132,7 +133,7 @@ def _read_matlab(path: Path, choose: Callable[[list[str]], list[str]]) -> dict[s
     return {name: arrays[name] for name in names}
 
 
-def _as_mdptoolbox(arrays: dict[str, Any]) -> dict[str, Any]:
+def _as_mdptoolbox(arrays: dict[str, Table]) -> dict[str, Table]:
     """MATLAB has no vectors. Its toolbox takes [S, S, A], or a cell array of A matrices."""
     for name, array in arrays.items():
         is_row = name == "rewards" and array.ndim == 2 and array.shape[0] == 1
@@ -148,7 +149,7 @@ def _as_mdptoolbox(arrays: dict[str, Any]) -> dict[str, Any]:
     return {"layout": layout} | arrays
 
 
-def _mdp(arrays: dict[str, Any], layout: str) -> MDP:
+def _mdp(arrays: dict[str, Table], layout: str) -> MDP:
     words = {name: np.ravel(arrays.pop(name)).astype(str)[0] for name in _WORDS if name in arrays}
     words |= {} if plain_name(layout) == "auto" else {"layout": layout}
     words = {name: plain_name(word) for name, word in words.items() if plain_name(word) != "auto"}
@@ -168,7 +169,7 @@ def _mdp(arrays: dict[str, Any], layout: str) -> MDP:
     return _renormalised(mdp) if {"transitions", "probabilities"} & set(narrow) else mdp
 
 
-def _lists_next_states(table: Any, rewards: Any) -> bool:
+def _lists_next_states(table: Table, rewards: Table) -> bool:
     """Whether a table is [S, A] states, and not a matrix [S·A, S] of chances that are 0 or 1."""
     if sparse.issparse(table) or table.ndim != 2 or table.dtype.kind not in "iuf" or not table.size:
         return False
@@ -185,7 +186,7 @@ def _lists_next_states(table: Any, rewards: Any) -> bool:
     return False
 
 
-def _deterministic(next_states: np.ndarray, arguments: dict[str, Any]) -> MDP:
+def _deterministic(next_states: np.ndarray, arguments: dict[str, Table]) -> MDP:
     """The MDP of next states [S, A], among which −1 ends the episode."""
     states, ends = len(next_states), next_states == -1
     wrong = ~ends & ((next_states < 0) | (next_states >= states))
