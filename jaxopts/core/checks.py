@@ -6,13 +6,14 @@ import math
 import numbers
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import jax
 import numpy as np
 from jax.typing import DTypeLike
 
 from jaxopts.core.pytrees import as_array, is_traced
-from jaxopts.core.types import Table
+from jaxopts.core.types import Array, Table
 
 
 def check_number(name: str, value: Table, low: float = -math.inf, high: float = math.inf) -> None:
@@ -40,7 +41,7 @@ def check_range(name: str, value: Table, dtype: DTypeLike, axes: Sequence[str] =
         refuse_where((sizes > most * (1 + 2**-25)) & (sizes < np.inf), value, axes, problem)
 
 
-def check_count(name: str, value: object, low: int = 1, high: int = 2**31 - 1) -> None:
+def check_count(name: str, value: Any, low: int = 1, high: int = 2**31 - 1) -> None:
     """Refuses anything but a whole number in [low, high] that is known at trace time."""
     if is_traced(value):
         raise ValueError(f"{name} sets a shape, so it must be a static argument of jit")
@@ -93,7 +94,7 @@ def as_flags(name: str, value: Table, axes: Sequence[str]) -> jax.Array:
     return as_array(value, bool)
 
 
-def refuse_where(bad: np.ndarray, values: Table, axes: Sequence[str], problem: str) -> None:
+def refuse_where(bad: Array, values: Table, axes: Sequence[str], problem: str) -> None:
     """Names the first place where `bad` holds; `problem` has a {} for the value there."""
     if bad.any():
         index = np.unravel_index(bad.argmax(), bad.shape)

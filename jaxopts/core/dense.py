@@ -109,7 +109,7 @@ def _refuse_unpaid(tables: Tables, terminal: np.ndarray, by_transition: bool) ->
     It doesn't if its action pays the same in every step that can't end the episode, or if rewards
     are given `by_transition` and every step into the same state pays it.
     """
-    successors, chances, rewards, ends, available = tables
+    successors, chances, rewards, ends, available = map(np.asarray, tables)
     offered = available[..., None] & (rewards > _BARRING)
     live = offered & (chances != 0) & ~terminal[:, None, None]
     ordinary = live & ~(live & ends).any(axis=2, keepdims=True)

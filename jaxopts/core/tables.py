@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxopts.core.pytrees import array_module, as_array, is_traced
-from jaxopts.core.types import Array, PyTree
+from jaxopts.core.types import Array, PyTree, Table
 
 
 class Tables(NamedTuple):
@@ -33,7 +33,7 @@ def with_costly_dead_ends(tables: Tables) -> dict[str, jax.Array]:
         table if is_traced(table) else np.asarray(table) for table in tables
     )
     states = np.arange(len(available))
-    stuck = ~available.any(axis=1)
+    stuck: Table = ~available.any(axis=1)
     if not is_traced(stuck, successors, terminates):
         offered = available[..., None] & ~terminates
         if not stuck[successors[offered]].any():

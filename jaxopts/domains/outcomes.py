@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from jaxopts.core.mdp import SUM_TOLERANCE
-from jaxopts.core.types import Table
+from jaxopts.core.types import Array, Table
 from jaxopts.domains.labels import listed, shown
 
 Outcome = tuple[float, Any, float, bool]
 Outcomes = Callable[[Any, Any], Iterable[Outcome] | None]
 
-_MAX_TABLE_OUTCOMES = 2**26
+_MAX_IN_ALL = 2**26
 _MAX_OUTCOMES = 2**16
 _FORM = "(probability, next state, reward, terminated)"
 _REAL = (float, int, numbers.Real, np.bool_)  # the plain types are much the quickest to check
@@ -62,13 +62,13 @@ class OutcomeTable:
 
     def check_size(self, states: int, corners: int = 1) -> None:
         """Refuses tables that would be too large, if each outcome is spread over some `corners`."""
-        if states * len(self.actions) * self.widest * corners > _MAX_TABLE_OUTCOMES:
+        if states * len(self.actions) * self.widest * corners > _MAX_IN_ALL:
             raise ValueError(
                 f"{states:,} states with {len(self.actions):,} actions of up to "
-                f"{self.widest * corners:,} outcomes are past the limit of {_MAX_TABLE_OUTCOMES:,} in all"
+                f"{self.widest * corners:,} outcomes are past the limit of {_MAX_IN_ALL:,} in all"
             )
 
-    def tables(self, states: int, successors: np.ndarray, weights: np.ndarray) -> dict[str, Table]:
+    def tables(self, states: int, successors: Array, weights: Array) -> dict[str, Table]:
         """The arguments of `MDP`, where the n-th outcome is spread over `successors` [N, C]."""
         if not self._places:
             raise ValueError(f"no state has an action: outcomes must return or yield {_FORM}")
@@ -76,7 +76,7 @@ class OutcomeTable:
         chances, rewards, ends = np.asarray(self._numbers).reshape(-1, 3).T[..., None]
         shape = states, len(self.actions), self.widest, successors.shape[1]
 
-        def table(values: np.ndarray, blank: float) -> np.ndarray:
+        def table(values: Array, blank: Table) -> np.ndarray:
             whole = np.full(shape, blank)
             whole[places] = values
             return whole.reshape(*shape[:2], -1)
@@ -120,7 +120,7 @@ def _checked(outcomes: list[Any]) -> list[Outcome]:
     return [outcome for outcome in outcomes if outcome[0] > 0]
 
 
-def _is_number(value: object) -> bool:
+def _is_number(value: Any) -> bool:
     return isinstance(value, _REAL) or (
         getattr(value, "shape", None) == () and value.dtype.kind in "biuf"
     )

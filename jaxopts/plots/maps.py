@@ -9,7 +9,7 @@ from matplotlib.colors import LinearSegmentedColormap, ListedColormap, LogNorm, 
 from matplotlib.figure import Figure
 
 from jaxopts.core.checks import check_count, check_shape
-from jaxopts.core.mdp import MDP
+from jaxopts.core.mdp import MDP, tables_of
 from jaxopts.core.options import EMPTY, OptionSet
 from jaxopts.core.options.questions import fit_options, form_of
 from jaxopts.domains.domain import Domain, as_domain, goal_states

@@ -326,7 +326,7 @@ def test_option_sets_save_and_load(tmp_path, make):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format_version": 3}, "format version 3"),
+        ({"format_version": 99}, "format version 99"),
         ({"rows": np.array([0, 1, 9])}, "damaged"),
         ({"termination": np.full((3, 6), 1.5)}, "damaged"),
         ({"policy": np.full((3, 6), -1)}, "damaged"),

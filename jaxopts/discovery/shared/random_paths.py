@@ -15,6 +15,7 @@ from jaxopts.core.options.building import no_options
 from jaxopts.core.options.option_set import from_tables
 from jaxopts.core.pytrees import is_traced, on_host, remembering
 from jaxopts.core.streams import key_words
+from jaxopts.core.types import PyTree
 from jaxopts.discovery.shared.path_options import check_rule, check_table_size, path_tables
 from jaxopts.graph import kleinberg
 from jaxopts.graph.distances import UNREACHABLE, adjacency, has_state_at
@@ -81,7 +82,9 @@ def _rings(mdp: MDP, sources: jax.Array | np.ndarray) -> kleinberg.Rings:
     check_table_size(len(sources), mdp)
     # A traced result needs its shape in advance, and no distance reaches S.
     depth = mdp.num_states if is_traced(mdp, sources) else None
-    shapes = [jax.ShapeDtypeStruct((len(sources), mdp.num_states + n), np.int32) for n in (0, 1)]
+    shapes: PyTree = [
+        jax.ShapeDtypeStruct((len(sources), mdp.num_states + n), np.int32) for n in (0, 1)
+    ]
     search = functools.partial(_remembered_rings, depth=depth)
     return on_host(search, kleinberg.Rings(*shapes), mdp, sources)
 
