@@ -11,7 +11,6 @@ import signal
 import sys
 import threading
 import warnings
-from typing import Any
 
 import platformdirs
 import typer
@@ -84,7 +83,7 @@ def _configure_jax() -> None:
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
 
 
-def _heed_interrupt(unraisable: Any) -> None:
+def _heed_interrupt(unraisable: "sys.UnraisableHookArgs") -> None:
     """Python drops a Ctrl-C that lands in a callback, such as JAX's for garbage collection."""
     if unraisable.exc_type is KeyboardInterrupt:
         threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
@@ -92,5 +91,5 @@ def _heed_interrupt(unraisable: Any) -> None:
         sys.__unraisablehook__(unraisable)
 
 
-def _one_line(message: Warning | str, *_: Any, **__: Any) -> str:
+def _one_line(message: Warning | str, *_: object, **__: object) -> str:
     return f"warning: {message}\n"

@@ -6,6 +6,7 @@ import json
 import operator
 import sys
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -89,7 +90,7 @@ def discover(
     if audit is None and not (audit := facts["options"] * world.num_states <= _AUDIT_ENTRIES):
         print("The set is large, so it is audited only with --audit.", file=sys.stderr)
     findings, problems = _audit(world, found) if audit else ({}, [])
-    show(facts | findings, as_json, **({"warnings": problems} if audit else {}))
+    show({**facts, **findings}, as_json, **({"warnings": problems} if audit else {}))
     for problem in problems:
         warnings.warn(problem, stacklevel=1)
     if plot is not None:
@@ -119,7 +120,7 @@ def _refuse_misplaced(source: Source, method: str | None) -> None:
         raise ValueError(f"--{name} does not apply to {source.name}; for {method}, give{flag}")
 
 
-def _parameter(text: str) -> tuple[str, Any]:
+def _parameter(text: str) -> tuple[str, object]:
     """A --set, whose value is a number, true or false, a list, or else text."""
     name, equals, value = (part.strip() for part in text.partition("="))
     if not (name and equals):
@@ -131,7 +132,7 @@ def _parameter(text: str) -> tuple[str, Any]:
     return name.replace("-", "_"), value
 
 
-def _calls(method: str | None, parameters: dict[str, Any]) -> "list[Call]":
+def _calls(method: str | None, parameters: Mapping[str, object]) -> "list[Call]":
     """Each method of a union, with the parameters that it takes."""
     from jaxopts.sweeps.spec.names import METHODS, defaults_of
     from jaxopts.sweeps.spec.tables import named_call
@@ -165,7 +166,7 @@ def _run(calls: "list[Call]", world: "Domain", seed: int) -> "list[OptionSet]":
     return sets
 
 
-def _audit(world: "Domain", options: "OptionSet") -> tuple[dict[str, Any], list[str]]:
+def _audit(world: "Domain", options: "OptionSet") -> tuple[Mapping[str, object], list[str]]:
     import numpy as np
 
     from jaxopts.analysis import audit

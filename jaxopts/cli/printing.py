@@ -42,7 +42,7 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], text_colum
     Console(width=10_000).print(table)
 
 
-def print_facts(facts: dict[str, Any]) -> None:
+def print_facts(facts: dict[str, str]) -> None:
     """Prints names and values in two columns."""
     width = max(map(len, facts))
     for name, value in facts.items():

@@ -163,7 +163,7 @@ def with_source(command: Callable[..., None]) -> Callable[..., None]:
     return wrapper
 
 
-def show(facts: dict[str, Any], as_json: bool, **json_only: Any) -> None:
+def show(facts: dict[str, Any], as_json: bool, **json_only: object) -> None:
     """Prints facts for a reader, or as strict JSON, in which an infinite number is null."""
     if as_json:
         print(json.dumps({name: _finite(value) for name, value in (facts | json_only).items()}))

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import support
 import xarray as xr
-from support import assert_refused, cli, write
+from support import cli, write
 from typer.testing import CliRunner
 
 import jaxopts as jo
@@ -20,6 +20,7 @@ OFFICE = "#######\n#S....#\n#.###.#\n#....G#\n#######\n"
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write("office.txt", OFFICE)
+    write("bad.txt", OFFICE.replace("G#", "G"))
     np.savez("pair.npz", P=[[[0, 1]], [[0, 1]]], R=[1, 2], discount=0.5)
 
 
@@ -76,6 +77,7 @@ def test_every_kind_of_source_can_be_drawn(source, tmp_path):
     ("command", "message"),
     [
         ("solve office.txt --goal 2,3", "office.txt, line 3, column 4: .* is a wall"),
+        ("solve bad.txt", "bad.txt, line 4, column 7"),
         ("solve office.txt --goal 9,9", "outside the 5 × 7 map"),
         ("solve office.txt --goal a", "must be ROW,COL"),
         ("solve pair.npz --goal 0,0", "--goal does not apply"),
@@ -87,17 +89,13 @@ def test_every_kind_of_source_can_be_drawn(source, tmp_path):
         ("info gym:Blackjack-v1", "no transition table"),
         ("info gym:Nothing-v0", "gym:Nothing-v0"),
         ("discover office.txt --method betweenness --r 2", "--r does not apply"),
+        ("discover office.txt --method random --set count=few", "count in random must be a whole"),
         ("discover office.txt --method random --out office.txt", "is the source"),
     ],
 )
 def test_bad_input_is_refused(command, message):
     with pytest.raises(ValueError, match=message):
         invoke(command)
-
-
-def test_a_bad_map_gives_one_line_and_no_traceback():
-    write("bad.txt", OFFICE.replace("G#", "G"))
-    assert_refused(cli("solve", "bad.txt"), "bad.txt, line 4, column 7")
 
 
 @pytest.mark.usefixtures("in_process")

@@ -15,7 +15,7 @@ from jaxopts.compiler import guard, primitive
 from jaxopts.core import resources
 from jaxopts.sweeps.running.executors import Workforce
 from jaxopts.sweeps.running.runner import open_sweep
-from jaxopts.sweeps.running.work import sized
+from jaxopts.sweeps.running.work import work_for
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="there is a real GPU")
 
@@ -65,7 +65,7 @@ def test_a_process_tries_a_kernel_before_it_trusts_any(launch, problem):
 
 
 def computed(folder, **spec):
-    (work,) = sized([open_sweep(SPEC | spec, folder)], Workforce(workers=1, memory=2**30))
+    (work,) = work_for([open_sweep(SPEC | spec, folder)], Workforce(workers=1, memory=2**30))
     (shard,) = work.shards()
     jax.clear_caches()
     variables, versions = shard()

@@ -164,7 +164,7 @@ def test_a_spec_searches_for_its_own_agent_and_steps_on_other_goals(tmp_path, mo
         assert (type(learner), learner.alpha, track.steps) == (jo.agents.MacroQ, alpha, STEPS)
         assert track.world.goals.tolist() == [*range(1 - goal % 2, 24, 2)]
     config = sweep.experiment.configs[0]
-    assert sweep.experiment.drawing(config, config.options.parts[0]).steps == 96 * STEPS
+    assert sweep.experiment.facts_of(config, config.options.parts[0]).steps == 96 * STEPS
 
 
 def test_a_search_leaves_out_the_goals_that_a_run_changes_to(tmp_path):
@@ -186,6 +186,6 @@ def test_a_specs_backend_reaches_the_loops_of_discovery(tmp_path):
 
 def test_runs_of_a_method_that_has_changed_are_not_reused(tmp_path):
     experiment = groups_and_sweep(tmp_path)[1].experiment
-    store.claim(tmp_path / "out", dataclasses.replace(experiment, drawings={}))
+    store.claim(tmp_path / "out", dataclasses.replace(experiment, set_facts={}))
     with pytest.raises(ValueError, match="changed: the method searched"):
         groups_and_sweep(tmp_path)

@@ -1,5 +1,7 @@
+import hashlib
 import subprocess
 import sys
+from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +10,7 @@ import pytest
 from own_methods import broken
 
 import jaxopts as jo
+from jaxopts.sweeps.running import dealing
 from jaxopts.sweeps.user_code import fingerprint, own_code
 
 SPEC = {"steps": 200, "seeds": 3, "domain": {"name": "open-grid", "rows": 2, "cols": 3}}
@@ -43,8 +46,9 @@ def test_an_own_agent_is_swept_and_its_results_open_without_it(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:a worker died")
-def test_a_shard_that_kills_every_worker_stops_the_sweep(tmp_path):
-    with pytest.raises(jo.sweeps.SweepError, match="died 3 times"):
+def test_a_shard_that_kills_every_worker_stops_the_sweep(tmp_path, monkeypatch):
+    monkeypatch.setattr(dealing, "_ATTEMPTS", 2)
+    with pytest.raises(jo.sweeps.SweepError, match="died 2 times"):
         jo.sweeps.run(SPEC | {"options": {"name": "own_methods:deadly"}}, tmp_path, workers=1)
     assert not list(tmp_path.glob("spec-*"))
 
@@ -95,3 +99,9 @@ def test_a_faulty_method_is_explained_before_any_work(tmp_path, table, message):
 def test_a_faulty_agent_is_explained(agent, message):
     with pytest.raises(ValueError, match=message):
         jo.sweeps.check_agent(agent)
+
+
+def test_the_checksum_of_the_package_covers_every_folder():
+    paths = sorted(Path(jo.__file__).parent.rglob("*.py"))
+    source = "".join(path.read_text("utf-8") for path in paths)
+    assert fingerprint.package_checksum() == hashlib.sha256(source.encode()).hexdigest()

@@ -19,7 +19,7 @@ from jaxopts.sweeps.plan import groups
 from jaxopts.sweeps.plan.sources import RUNS, run_words
 from jaxopts.sweeps.running.executors import Processes, Workforce
 from jaxopts.sweeps.running.runner import Schedule, open_sweep
-from jaxopts.sweeps.running.work import sized
+from jaxopts.sweeps.running.work import work_for
 
 GRID = {"name": "open-grid", "rows": 3, "cols": 4}
 
@@ -35,7 +35,7 @@ def ring(size=4, pay=10.0):
 
 def here(spec, folder):
     """The variables of all runs, in the order of configuration, task and seed, with no worker."""
-    work = sized([open_sweep(spec, folder)], Workforce(1, 2**30))
+    work = work_for([open_sweep(spec, folder)], Workforce(1, 2**30))
     runs = pd.concat(
         pd.DataFrame({k: v for k, v in shard().variables.items() if v.ndim == 1})
         for item in work
@@ -122,7 +122,7 @@ def test_objects_of_one_name_have_a_fingerprint_each_and_a_partial_keeps_its_tra
     spec["options"] = functools.partial(jo.discovery.covering, count=2)
     experiment = open_sweep(spec, tmp_path).experiment
     one, other = (experiment.fingerprints[c.agent.code_key] for c in experiment.configs)
-    assert one != other and [*experiment.drawings.values()] == [("sweep", 0)]
+    assert one != other and [*experiment.set_facts.values()] == [("sweep", 0, 0)]
 
 
 def test_built_in_objects_are_their_names(tmp_path):

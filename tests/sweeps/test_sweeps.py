@@ -21,7 +21,7 @@ from jaxopts.reports.report import write_report
 from jaxopts.sweeps.running import executors, simulate
 from jaxopts.sweeps.running.executors import Processes, Workforce
 from jaxopts.sweeps.running.runner import Schedule, open_sweep
-from jaxopts.sweeps.running.work import sized
+from jaxopts.sweeps.running.work import work_for
 from jaxopts.sweeps.store import dataset
 
 SPEC = {
@@ -96,13 +96,13 @@ def test_a_shard_stands_alone(finished):
     assert json.loads(shard.experiment)["spec"]["options"][0]["rule"] == "nearer"
 
 
+@pytest.mark.usefixtures("in_process")
 def test_extending_computes_only_the_new_runs_and_changes_no_old_file(folder, tmp_path):
     wider = SPEC | {"seeds": 5, "tasks": 4, "agent": {"alpha": [0.3, 0.5, 0.1], "epsilon": 0.1}}
     assert open_sweep(wider, folder).todo.sum() == 12 * 4 * 5 - 8 * 3 * 4
     before, narrow = contents(folder / "shards"), jo.sweeps.load(folder)
     extended = jo.sweeps.run(wider, folder, workers=2)
-    with workers_in_process():
-        xr.testing.assert_equal(extended, jo.sweeps.run(wider, tmp_path / "at-once", workers=1))
+    xr.testing.assert_equal(extended, jo.sweeps.run(wider, tmp_path / "at-once", workers=1))
     assert before.items() <= contents(folder / "shards").items()
     assert not open_sweep(wider, folder).todo.any()
     xr.testing.assert_equal(jo.sweeps.run(SPEC, folder), narrow)
@@ -140,7 +140,7 @@ def test_somebody_elses_table_is_not_overwritten(tmp_path):
 
 
 def test_a_batch_that_runs_out_of_memory_is_halved_and_gives_the_same_bits(tmp_path, monkeypatch):
-    (work,) = sized([open_sweep(SPEC, tmp_path)], Workforce(workers=1, memory=10**9))
+    (work,) = work_for([open_sweep(SPEC, tmp_path)], Workforce(workers=1, memory=10**9))
     shard, run, sizes = next(work.shards()), simulate._GroupRunner.run, []
     expected = shard().variables
 
@@ -234,7 +234,7 @@ def test_batches_are_sized_by_bytes_and_what_cannot_fit_is_refused(tmp_path):
     run_bytes = sweep.groups[0].run_bytes
 
     def batch(**workforce):
-        return sized([sweep], Workforce(workers=1, **workforce))[0].batch
+        return work_for([sweep], Workforce(workers=1, **workforce))[0].batch
 
     assert batch(memory=10**10) == 256 < 50_000 < batch(memory=10**10, gpus=1)
     assert batch(memory=20 * run_bytes) == 10

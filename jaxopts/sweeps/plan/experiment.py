@@ -7,9 +7,9 @@ import hashlib
 import itertools
 import json
 import math
-from collections.abc import Iterator, Sequence, Sized
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -17,7 +17,9 @@ import numpy as np
 from jaxopts.core.files import check_version
 from jaxopts.discovery.shared.traits import Unit
 from jaxopts.sweeps.spec.calls import Call, ObjectCall, OwnCall
-from jaxopts.sweeps.spec.reading import OptionUnion, Spec, Transfer, listed, parse
+from jaxopts.sweeps.spec.reading import OptionUnion, Spec, Transfer, parse, swept_values
+
+T = TypeVar("T")
 
 FORMAT_VERSION = 2
 MAX_CONFIGS, MAX_RUNS = 100_000, 10**8
@@ -89,7 +91,7 @@ class DomainFacts(NamedTuple):
     discount: float | None
 
 
-class Drawing(NamedTuple):
+class SetFacts(NamedTuple):
     """What a discovery method draws one set for, the steps that a set costs, and its revision."""
 
     one_set_per: Unit
@@ -104,14 +106,14 @@ class Experiment:
     Attributes:
         spec: the spec, in which each file has its `sha256`.
         worlds: the facts of each domain, by its identity.
-        drawings: those of discovery methods that a spec doesn't tell, by `Config.key_of`.
+        set_facts: those of discovery methods that a spec doesn't tell, by `Config.key_of`.
         fingerprints: checksums of the user's own code and of what it gives, by what they cover.
         map_text: the content of the map files, if there are any.
     """
 
     spec: Spec
     worlds: dict[str, DomainFacts]
-    drawings: dict[str, Drawing] = dataclasses.field(default_factory=dict)
+    set_facts: dict[str, SetFacts] = dataclasses.field(default_factory=dict)
     fingerprints: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
     map_text: str | None = None
 
@@ -127,7 +129,7 @@ class Experiment:
         return cls(
             spec=spec,
             worlds={key: DomainFacts(*facts) for key, facts in record["worlds"].items()},
-            drawings={key: Drawing(*facts) for key, facts in record["drawings"].items()},
+            set_facts={key: SetFacts(*facts) for key, facts in record["drawings"].items()},
             fingerprints=record["fingerprints"],
             map_text=record["map"],
         )
@@ -136,7 +138,11 @@ class Experiment:
     def to_json(self) -> str:
         """The stored form. Like the device, the back end is noted in each shard's versions."""
         spec = {key: value for key, value in self.spec.table.items() if key != "backend"}
-        facts = {name: getattr(self, name) for name in ("worlds", "drawings", "fingerprints")}
+        facts = {
+            "worlds": self.worlds,
+            "drawings": self.set_facts,
+            "fingerprints": self.fingerprints,
+        }
         record = {"format_version": FORMAT_VERSION, "spec": spec, "map": self.map_text}
         return json.dumps(record | facts)
 
@@ -157,8 +163,8 @@ class Experiment:
                 options=options,
             )
             for domain in _expanded(spec.domain)
-            for discount in listed(spec.discount, self.worlds[domain.identity].discount)
-            for limit in listed(spec.episode_limit)
+            for discount in swept_values(spec.discount, self.worlds[domain.identity].discount)
+            for limit in swept_values(spec.episode_limit)
             for transfer in transfers
             for method, agent, options in pairs
         ]
@@ -182,13 +188,13 @@ class Experiment:
         """The numbers of configurations, of the most tasks, and of seeds."""
         return len(self.configs), int(self.task_counts.max()), self.spec.seeds
 
-    def drawing(self, config: Config, part: Call) -> Drawing:
+    def facts_of(self, config: Config, part: Call) -> SetFacts:
         """The facts of one part of a configuration's options."""
-        if (key := config.key_of(part)) in self.drawings:
-            return self.drawings[key]
+        if (key := config.key_of(part)) in self.set_facts:
+            return self.set_facts[key]
         if isinstance(part, OwnCall):
-            return self.drawings.get(part.identity, Drawing("run", 0))
-        return Drawing(part.traits.one_set_per, part.traits.steps(part.arguments))
+            return self.set_facts.get(part.identity, SetFacts("run", 0))
+        return SetFacts(part.traits.one_set_per, part.traits.steps(part.arguments))
 
     @functools.cached_property
     def recorders(self) -> dict[str, str]:
@@ -219,7 +225,7 @@ class Experiment:
             f"the method {part.label}"
             for part in config.options.parts
             if config.identity in other.numbers
-            and self.drawing(config, part).revision != other.drawing(config, part).revision
+            and self.facts_of(config, part).revision != other.facts_of(config, part).revision
         ]
         return revised + [
             part
@@ -237,11 +243,13 @@ class Experiment:
         spec = msgspec.structs.replace(
             self.spec, tasks=tasks, seeds=seeds, record=(*record.values(),)
         )
-        latest: Any = {
-            name: {key: value for other in others for key, value in getattr(other, name).items()}
-            for name in ("worlds", "drawings", "fingerprints")
-        }
-        return dataclasses.replace(self, spec=spec, **latest)
+        return dataclasses.replace(
+            self,
+            spec=spec,
+            worlds=_latest(other.worlds for other in others),
+            set_facts=_latest(other.set_facts for other in others),
+            fingerprints=_latest(other.fingerprints for other in others),
+        )
 
     def lacks(self, other: "Experiment") -> str | None:
         """A setting or configuration that only `other` has, or None. Counts of runs may differ."""
@@ -263,9 +271,10 @@ class Experiment:
 def check_size(spec: Spec) -> None:
     """Refuses too many configurations, before any is made."""
     count = sum(domain.size for domain in spec.domain)
-    count *= len(listed(spec.discount)) * len(listed(spec.episode_limit))
+    count *= len(swept_values(spec.discount)) * len(swept_values(spec.episode_limit))
     if changes := spec.transfer:
-        count *= len(listed(changes.steps or changes.episodes)) * len(listed(changes.keep))
+        count *= len(swept_values(changes.steps or changes.episodes))
+        count *= len(swept_values(changes.keep))
     count *= sum(
         sum(agent.size for agent in method.agent)
         * sum(math.prod(part.size for part in union.parts) for union in method.options)
@@ -287,6 +296,10 @@ def _pairs(spec: Spec) -> Iterator[tuple[str, Call, OptionUnion]]:
 
 def _expanded(calls: Sequence[Call]) -> list[Call]:
     return [each for call in calls for each in call.expanded()]
+
+
+def _latest(facts: Iterable[dict[str, T]]) -> dict[str, T]:
+    return {key: value for each in facts for key, value in each.items()}
 
 
 def _count(tasks: int | Sized) -> int:

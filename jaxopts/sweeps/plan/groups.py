@@ -26,7 +26,7 @@ from jaxopts.sweeps.plan.recordings import RecordShapes, record_shapes
 from jaxopts.sweeps.plan.sources import Source, source_of, tuned_source
 from jaxopts.sweeps.spec.calls import Call, OwnCall
 from jaxopts.sweeps.spec.reading import Spec
-from jaxopts.sweeps.user_code.call_checks import agent_shapes, check_compiles, check_varying
+from jaxopts.sweeps.user_code.conformance import agent_shapes, check_compiles, check_varying
 
 _COMPILING = 4e9
 """Compiling takes about as long as this many steps lose to one empty slot."""

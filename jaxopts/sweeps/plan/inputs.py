@@ -5,7 +5,6 @@ import math
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 import msgspec
@@ -22,12 +21,17 @@ from jaxopts.sweeps.plan.experiment import (
     MAX_RUNS,
     Config,
     DomainFacts,
-    Drawing,
     Experiment,
+    SetFacts,
     check_size,
 )
-from jaxopts.sweeps.plan.opening import open_world, pin_of, with_saved_set, world_checksum
-from jaxopts.sweeps.plan.revisions import revision_of
+from jaxopts.sweeps.plan.opening import (
+    open_world,
+    pin_of,
+    revision_of,
+    with_saved_set,
+    world_checksum,
+)
 from jaxopts.sweeps.plan.sources import GOALS, run_words
 from jaxopts.sweeps.spec.calls import BuiltIn, Call, OwnCall
 from jaxopts.sweeps.spec.names import defaults_of
@@ -107,10 +111,10 @@ def open_inputs(spec: Spec, base: Path) -> Inputs:
             f"{runs:,} runs are past the limit of {MAX_RUNS:,} in one sweep; "
             "lower seeds or tasks, or split the lists over several specs"
         )
-    return _with_own_methods(Inputs(_with_drawings(experiment, worlds), worlds))
+    return _with_own_methods(Inputs(_with_set_facts(experiment, worlds), worlds))
 
 
-def _with_drawings(experiment: Experiment, worlds: Mapping[str, Domain]) -> Experiment:
+def _with_set_facts(experiment: Experiment, worlds: Mapping[str, Domain]) -> Experiment:
     """Adds the facts of built-in methods that depend on the domain."""
     uses = {c.key_of(part): (part, c) for c in experiment.configs for part in c.options.parts}
     for key, (part, config) in uses.items():
@@ -118,9 +122,9 @@ def _with_drawings(experiment: Experiment, worlds: Mapping[str, Domain]) -> Expe
             traits, world = part.traits, worlds[config.domain.identity]
             with naming(f"[[options]] {part.label}"):
                 steps = traits.steps(with_steps(part, experiment.spec).arguments, world)
-                drawing = Drawing(traits.one_set_per, steps, revision_of(part, world))
-            if drawing != experiment.drawing(config, part):
-                experiment.drawings[key] = drawing
+                facts = SetFacts(traits.one_set_per, steps, revision_of(part, world))
+            if facts != experiment.facts_of(config, part):
+                experiment.set_facts[key] = facts
     return experiment
 
 
@@ -155,7 +159,7 @@ def _with_own_methods(inputs: Inputs) -> Inputs:
                     world = jax.device_put(inputs.world_for(part, config))
                     examples[key] = checked_set(part.function, world, part.keywords)
                 arguments = {**defaults_of(part.function), **with_steps(part, spec).arguments}
-                experiment.drawings[key] = Drawing(
+                experiment.set_facts[key] = SetFacts(
                     traits.one_set_per, traits.steps(arguments, world)
                 )
                 experiment.fingerprints[key] = method_fingerprint(part, examples[key])
@@ -184,7 +188,7 @@ def tasks_of(spec: Spec, world: Domain, label: str) -> tuple[Domain, np.ndarray,
     return world if as_it_is else unchecked_replace(world, goals=names), first, later
 
 
-def _chosen(goals: Sequence[Any], world: Domain, hint: str) -> np.ndarray:
+def _chosen(goals: Sequence[int | tuple[int, int]], world: Domain, hint: str) -> np.ndarray:
     """The `task_names` of some states, cells or rows of `goal_sets`."""
     if world.goal_sets is not None and not all(isinstance(goal, int) for goal in goals):
         raise ValueError("a task of this domain has several goals; give its row of goal_sets")

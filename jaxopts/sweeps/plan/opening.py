@@ -12,7 +12,8 @@ import numpy as np
 from jaxopts.core.options import OptionSet
 from jaxopts.core.options.questions import defining_arrays
 from jaxopts.core.types import PyTree
-from jaxopts.domains.domain import Domain
+from jaxopts.discovery.moving import leads_somewhere, offered
+from jaxopts.domains.domain import Domain, graph_of
 from jaxopts.domains.graphs import edge_costs
 from jaxopts.domains.readers.map_formats import HOLE
 from jaxopts.domains.readers.text_files import ParsedGraph, parse_map
@@ -27,6 +28,9 @@ from jaxopts.sweeps.spec.calls import (
 )
 from jaxopts.sweeps.user_code.fingerprint import checksum
 from jaxopts.sweeps.user_code.own_code import check_fresh
+
+_ONCE_SAMPLED_PAST = 10_000
+
 
 _MDP_FIELDS = ("successors", "probabilities", "rewards", "terminates", "available", "start")
 
@@ -94,3 +98,17 @@ def world_checksum(world: Domain) -> str:
     if world.goal_bonus is not None or world.holes is not None:
         arrays += [[], world.goal_bonus, world.holes]
     return checksum(array for array in arrays if array is not None)
+
+
+def revision_of(part: Call, world: Domain) -> int:
+    """0 if a built-in method gave the same sets in version 0.2, or else 1, to keep them apart."""
+    match part.name:
+        case "searched":
+            return 1
+        case "betweenness" | "learnt-betweenness" | "reward-respecting":
+            return int(world.num_states > _ONCE_SAMPLED_PAST and not part.arguments.get("exact"))
+        case "moving" | "repeat" | "doors" if part.arguments.get("prune", True):
+            moves = leads_somewhere(graph_of(world))
+            stays = np.asarray(world.dynamics.available) & ~moves & moves.any(axis=1, keepdims=True)
+            return int((stays & offered(world, prune=True)).any())
+    return 0

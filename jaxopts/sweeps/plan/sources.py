@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -104,7 +104,7 @@ class _OnHost(Source):
     def draw(self, keys: np.ndarray, goals: np.ndarray, varying: Varying) -> OptionSet:
         return OptionSet.stack(self.sets(keys, {}))
 
-    def sets(self, keys: np.ndarray, arguments: Mapping[str, Any]) -> list[OptionSet]:
+    def sets(self, keys: np.ndarray, arguments: Mapping[str, object]) -> list[OptionSet]:
         """The set of each key. Some further `arguments` must be the same in every call."""
         wanted = [*map(tuple, keys.tolist())]
         if len(self.kept) > (_KEPT_SETS if self.traits.one_set_per == "seed" else len(keys)):
@@ -116,7 +116,7 @@ class _OnHost(Source):
             self.kept.update(zip(some, found, strict=True))
         return [self.kept[words] for words in wanted]
 
-    def _found(self, keys: np.ndarray, arguments: Mapping[str, Any]) -> Sequence[OptionSet]:
+    def _found(self, keys: np.ndarray, arguments: Mapping[str, object]) -> Sequence[OptionSet]:
         if self.traits.traced:
             return [*map(trimmed, unstack(jax.vmap(self.method.one)(keys, {})))]
         return [self.method.one(words, arguments) for words in keys]

@@ -14,7 +14,7 @@ from jaxopts.sweeps.plan.inputs import Inputs
 from jaxopts.sweeps.running.executors import in_a_new_process
 from jaxopts.sweeps.spec.calls import Call, OwnCall
 from jaxopts.sweeps.user_code import programs
-from jaxopts.sweeps.user_code.own_code import OwnCode, copied_pytrees, examined
+from jaxopts.sweeps.user_code.own_code import OwnCode, copied_pytrees, own_code_of
 
 
 class _Program(NamedTuple):
@@ -43,7 +43,7 @@ def with_own_code(
 
     def examine() -> tuple[OwnCode, set[_Program]]:
         OwnCode(pytrees=pytrees).install()
-        code = examined(calls)  # before it has run, which may change its globals
+        code = own_code_of(calls)  # before it has run, which may change its globals
         with jax.enable_x64(False):
             found = [each for group in groups for each in _programs(inputs, group)]
         return code, {_Program(n, call.identity, call.name, own) for n, call, own in found}

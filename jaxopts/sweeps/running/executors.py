@@ -187,8 +187,9 @@ def _gpus() -> list[int]:
 def _process(variables: dict[str, str]) -> loky.ProcessPoolExecutor:
     """One process, which needs no `__main__` guard. Loky would take compiled code for a leak."""
     always = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}
-    start: Any = {"initializer": _start, "initargs": (os.getpid(),)}
-    return loky.ProcessPoolExecutor(1, env=always | variables, **start)
+    return loky.ProcessPoolExecutor(
+        1, env=always | variables, initializer=_start, initargs=(os.getpid(),)
+    )
 
 
 def _start(parent: int) -> None:
@@ -204,7 +205,7 @@ def _start(parent: int) -> None:
     threading.Thread(target=follow_parent, daemon=True).start()
 
 
-def _pickled(task: Callable[[], Any]) -> bytes:
+def _pickled(task: Callable[[], object]) -> bytes:
     try:
         return cloudpickle.dumps(task)
     except (pickle.PicklingError, TypeError) as error:

@@ -20,7 +20,7 @@ from jaxopts.sweeps.plan.inputs import open_inputs
 from jaxopts.sweeps.running.dealing import computed
 from jaxopts.sweeps.running.examining import with_own_code
 from jaxopts.sweeps.running.executors import PROCESS_BYTES, Cluster, Executor, Processes
-from jaxopts.sweeps.running.work import Sweep, share_of, sized
+from jaxopts.sweeps.running.work import Sweep, share_of, work_for
 from jaxopts.sweeps.spec.names import importing_from
 from jaxopts.sweeps.spec.reading import parse, read_spec
 from jaxopts.sweeps.store import folder as store
@@ -121,7 +121,7 @@ class Schedule:
 
     def __init__(self, sweeps: Sequence[Sweep], executor: Executor) -> None:
         self.sweeps, self.executor, self.gpus = sweeps, executor, executor.workforce.gpus
-        self.work = work = sized(sweeps, executor.workforce)
+        self.work = work = work_for(sweeps, executor.workforce)
         self.runs, self.shards = sum(w.runs for w in work), sum(w.shard_count for w in work)
         self.steps = sum(w.runs * w.sweep.experiment.spec.steps for w in work)
         self.compilations = len({w.shape for w in work})

@@ -5,7 +5,7 @@ import operator
 import platform
 import sys
 import warnings
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -35,7 +35,7 @@ from jaxopts.sweeps.user_code.own_code import OwnCode
 Variables = dict[str, np.ndarray]
 
 
-class Result(NamedTuple):
+class ShardResult(NamedTuple):
     """A shard's variables, and the packages and device that decide their last bits."""
 
     variables: Variables
@@ -76,10 +76,10 @@ class Shard:
     runs: np.ndarray
     batch: int
 
-    def __call__(self) -> Result:
+    def __call__(self) -> ShardResult:
         """Computes them."""
         # The coordinator has given any warning about the back end of a CPU already.
-        action: Any = "default" if guard.gpu() else "ignore"
+        action: Literal["default", "ignore"] = "default" if guard.gpu() else "ignore"
         with (
             jax.enable_x64(False),
             warnings.catch_warnings(action=action, category=FallbackWarning),
@@ -99,7 +99,7 @@ class Shard:
             "device": jax.local_devices()[0].device_kind,
             "backend": _runners[0].backend.replace("compiled", "auto"),  # they give the same bits
         }
-        return Result(index | {"goal": self.group.goals[index["task"]]} | variables, versions)
+        return ShardResult(index | {"goal": self.group.goals[index["task"]]} | variables, versions)
 
     def _variables(self, runner: "_GroupRunner") -> Variables:
         numbers, config = np.unique(self.runs[:, 0], return_inverse=True)
@@ -151,7 +151,7 @@ class _GroupRunner:
         batch = run_keys, group.goals[task], settings._replace(varying=[]), sets
 
         def learn(backend: Backend, runs: np.ndarray | None = None) -> Variables:
-            inputs: tuple[Any, ...] = self.common, *batch
+            inputs: PyTree = self.common, *batch
             if runs is not None:
                 inputs = self.on_host, *_chosen(batch, _axes(sharing, sets), runs)
             results = _learn_batch(*inputs, sharing, spec.steps, spec.points, backend)
@@ -204,7 +204,7 @@ def _learn_batch(
         return jax.vmap(one, in_axes=_axes(sharing, sets))(run_keys, goals, settings, sets)
 
 
-def _axes(sharing: tuple[Sharing, ...], sets: list[OptionSet]) -> tuple[Any, ...]:
+def _axes(sharing: tuple[Sharing, ...], sets: list[OptionSet]) -> PyTree:
     """The batch axes of the runs' keys, goals, settings and sets."""
     return 0, 0, 0, [*map(batch_axes, sharing, sets)]
 

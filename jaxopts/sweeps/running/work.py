@@ -110,7 +110,7 @@ def share_of(experiment: Experiment, groups: Sequence[Group], part: tuple[int, i
     return mine
 
 
-def sized(sweeps: Sequence[Sweep], workforce: Workforce) -> list[Work]:
+def work_for(sweeps: Sequence[Sweep], workforce: Workforce) -> list[Work]:
     """The work of some sweeps, with one size of batch for each shape."""
     work = [
         Work(sweep=sweep, group=group, runs=runs)

@@ -125,7 +125,7 @@ class Call(abc.ABC):
         """A copy with the arguments of a table, which it checks."""
         return self.with_(arguments=free_arguments(table, place))
 
-    def _identifying(self) -> Mapping[str, Any]:
+    def _identifying(self) -> Mapping[str, object]:
         """The arguments that count in its identity."""
         return self.arguments
 
@@ -144,7 +144,7 @@ class BuiltIn(Call):
         rates = ("alpha", "epsilon") if self.kind == "agent" else ()
         return self.with_(arguments=known_arguments(table, self.function, place, rates))
 
-    def _identifying(self) -> Mapping[str, Any]:
+    def _identifying(self) -> Mapping[str, object]:
         if self.kind in ("agent", "method"):  # a stored one is read again, with today's defaults
             return self.arguments
         return _without_defaults(self, _ALWAYS_SPELT.get(self.name, ""))
@@ -176,7 +176,7 @@ class DomainFile(Call):
     def with_arguments(self, table: Section, place: str) -> Self:
         return self.with_(arguments=known_arguments(table, self.function, place))
 
-    def _identifying(self) -> Mapping[str, Any]:
+    def _identifying(self) -> Mapping[str, object]:
         arguments = _without_defaults(self, _ALWAYS_SPELT["a file"])
         return {key: value for key, value in arguments.items() if key not in ("format", "layout")}
 

@@ -5,7 +5,7 @@ import inspect
 import pkgutil
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any, get_args
@@ -33,7 +33,7 @@ class Registry(dict[str, Function]):
         super().__init__(built_in)
         self.kind = kind
 
-    def spelt(self, name: str, place: str = "") -> str:
+    def stored_name(self, name: str, place: str = "") -> str:
         """A name as it is stored. An unknown one is refused."""
         if is_own(name := name.strip()):
             return name
@@ -51,7 +51,7 @@ def _none(key: Key, world: Domain) -> OptionSet:
     return no_options(dynamics_of(world))
 
 
-def _by_name(module: ModuleType, names: Sequence[str]) -> dict[str, Function]:
+def _by_name(module: ModuleType, names: Iterable[str]) -> dict[str, Function]:
     return {plain_name(name): getattr(module, name) for name in names}
 
 
@@ -68,13 +68,7 @@ def _classes_in(package: ModuleType) -> dict[str, Function]:
 AGENTS = Registry("agent", _classes_in(agents))
 METHODS = Registry("method", {NONE: _none} | _by_name(discovery, discovery.__all__))
 RECORDERS = Registry("recorder", _classes_in(records) | {"q": FinalQ})
-DOMAINS = Registry(
-    "domain",
-    _by_name(
-        domains,
-        ("open_grid", "four_rooms", "rooms", "taxi", "hanoi", "lifelong_rooms", "mountain_car"),
-    ),
-)
+DOMAINS = Registry("domain", _by_name(domains, domains.BUILT_IN))
 
 
 def is_own(name: str) -> bool:

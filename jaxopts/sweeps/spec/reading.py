@@ -17,7 +17,7 @@ from jaxopts.core.files import read_text
 from jaxopts.engine.run import MAX_STEPS
 from jaxopts.sweeps.spec.calls import Call
 from jaxopts.sweeps.spec.names import AGENTS, DOMAINS, METHODS, NONE, RECORDERS
-from jaxopts.sweeps.spec.tables import folded, is_object, read_call
+from jaxopts.sweeps.spec.tables import is_object, lower_case_keys, read_call
 from jaxopts.sweeps.spec.values import Section, check_keys, converted, converted_fields
 
 _MAX_SPEC_BYTES = 2**22
@@ -67,7 +67,7 @@ class Transfer(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True):
     def expanded(self) -> list["Transfer"]:
         """One for each combination of its lists."""
         names = ("steps", "episodes", "keep")
-        combinations = itertools.product(*(listed(getattr(self, name)) for name in names))
+        combinations = itertools.product(*(swept_values(getattr(self, name)) for name in names))
         return [Transfer(steps=s, episodes=e, keep=k, goals=self.goals) for s, e, k in combinations]
 
 
@@ -131,7 +131,7 @@ def read_spec(path: Path) -> Spec:
 
 def parse(table: Mapping[str, Any]) -> Spec:
     """Checks the tables of a spec."""
-    top = folded(_plain(table), "the spec")
+    top = lower_case_keys(_plain(table), "the spec")
     check_keys(top, Spec.__struct_fields__)
     for key in ("steps", "domain"):
         if key not in top:
@@ -143,7 +143,7 @@ def parse(table: Mapping[str, Any]) -> Spec:
     calls: Section = {"domain": _domains(top.pop("domain")), "agent": (), "options": ()}
     calls["tasks"] = _tasks(top.pop("tasks", "all"))
     if "transfer" in top:
-        calls["transfer"] = _transfer(folded(top.pop("transfer"), "[transfer]"))
+        calls["transfer"] = _transfer(lower_case_keys(top.pop("transfer"), "[transfer]"))
     if (recorders := top.pop("record", [])) != []:
         calls["record"] = _recorders(_tables(recorders, "record"), top.get("episodes"))
     if "method" not in top:
@@ -155,7 +155,7 @@ def parse(table: Mapping[str, Any]) -> Spec:
     return Spec(**calls, **converted_fields(top, Spec))
 
 
-def listed(value: Any, default: Any = None) -> list[Any]:
+def swept_values(value: Any, default: Any = None) -> list[Any]:
     """The values that a key sweeps."""
     return value if isinstance(value, list) else [default if value is None else value]
 
@@ -245,7 +245,10 @@ def _union(table: Section, place: str) -> OptionUnion:
 def _tables(value: object, place: str) -> list[Section]:
     """One table or several. A name or an object stands for the table that has only that."""
     items = converted(place, value, list) if isinstance(value, list) else [value]
-    return [folded({"name": x} if isinstance(x, str) or is_object(x) else x, place) for x in items]
+    return [
+        lower_case_keys({"name": x} if isinstance(x, str) or is_object(x) else x, place)
+        for x in items
+    ]
 
 
 def _plain(value: Any) -> Any:

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Mapping
-from typing import Any
 
 import jax
 import msgspec
@@ -36,22 +35,22 @@ class NamedSchedule:
     """A function of optax and its arguments, among which a table is a tuple of pairs."""
 
     name: str
-    arguments: tuple[tuple[str, Any], ...]
+    arguments: tuple[tuple[str, object], ...]
 
     def __str__(self) -> str:
         return f"{self.name}({', '.join(f'{k}={v}' for k, v in self._keywords.items())})"
 
     @property
-    def table(self) -> dict[str, Any]:
+    def table(self) -> dict[str, object]:
         """The form that a spec gives it."""
         return {"name": self.name} | self._keywords
 
     @property
-    def _keywords(self) -> dict[str, Any]:
+    def _keywords(self) -> dict[str, object]:
         return {k: dict(v) if isinstance(v, tuple) else v for k, v in self.arguments}
 
 
-def schedules_in(table: Mapping[str, Any], what: str) -> list[NamedSchedule]:
+def schedules_in(table: Mapping[str, object], what: str) -> list[NamedSchedule]:
     """The schedules that a spec's table stands for: one for each combination of its lists."""
     given = {plain_name(key).replace("-", "_"): value for key, value in table.items()}
     if "name" not in given:

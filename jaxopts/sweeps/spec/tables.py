@@ -29,7 +29,7 @@ _NAMING_KEYS = {"domain": ["name", "map"], "method": ["name", "file", "parts"]}
 
 
 def read_call(table: Section, registry: Registry, place: str) -> Call:
-    """The call that a `folded` table stands for."""
+    """The call that a table stands for, once it has `lower_case_keys`."""
     table = dict(table)
     label, sha256 = table.pop("label", None), table.pop("sha256", "")
     if label is not None:
@@ -67,7 +67,7 @@ def named_call(name: str, registry: Registry, place: str = "") -> Call:
         raise ValueError(f'"{name}"{place}: write a union as parts = [{{…}}, {{…}}]')
     if is_own(name):
         return OwnCall(name=name, label=name)
-    name = registry.spelt(name, place)
+    name = registry.stored_name(name, place)
     return BuiltIn(kind=registry.kind, name=name, label=name)
 
 
@@ -77,7 +77,7 @@ def is_object(value: object) -> bool:
     return callable(value) or isinstance(value, Domain | MDP | OptionSet) or is_member
 
 
-def folded(given: object, place: str) -> Section:
+def lower_case_keys(given: object, place: str) -> Section:
     """A table with its keys in lower case; a user's function gets its parameters as typed."""
     table = converted(place, given, Section)
     names = [value for key, value in table.items() if key.lower() == "name"]

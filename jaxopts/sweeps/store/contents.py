@@ -21,7 +21,7 @@ class Places(NamedTuple):
     row: np.ndarray
 
 
-class Stored(NamedTuple):
+class StoredVariable(NamedTuple):
     """A variable: where it lies, its type, the size of its own axes, and its attributes."""
 
     places: Places
@@ -46,7 +46,7 @@ class Contents:
 
     experiment: Experiment
     files: list[Path]
-    variables: dict[str, Stored]
+    variables: dict[str, StoredVariable]
     done: np.ndarray
     recorded: np.ndarray
     goals: np.ndarray
@@ -79,7 +79,7 @@ class Contents:
         return values.reshape(*files.shape, *values.shape[1:])
 
 
-def located(
+def contents_of(
     experiment: Experiment,
     shards: Sequence[tuple[Path, Experiment, dict[str, str]]],
     history: list[Experiment],
@@ -99,7 +99,7 @@ def located(
     # A run that was computed again for another recorder has the scores that go with its records.
     shards = sorted(shards, key=lambda shard: len(shard[1].spec.record))
     scores, by_recorder = _nowhere(shape), {identity: _nowhere(shape) for identity in labels}
-    goals, made_with, records = np.full(shape[:2], np.nan), [], dict[str, Stored]()
+    goals, made_with, records = np.full(shape[:2], np.nan), [], dict[str, StoredVariable]()
     sizes = {"point": experiment.spec.points}
     for number, (path, owner, versions) in enumerate(shards):
         serves = {key for key, _ in owner.recorders.items() & experiment.recorders.items()}
@@ -116,7 +116,7 @@ def located(
                     attributes = {"recorder": labels[key]}
                     if "better" in variable.attrs:
                         attributes["better"] = variable.attrs["better"]
-                    records[name] = Stored(by_recorder[key], dtype, own, attributes)
+                    records[name] = StoredVariable(by_recorder[key], dtype, own, attributes)
                     sizes |= {axis: max(size, sizes.get(axis, 0)) for axis, size in own.items()}
         place = config[rows], task[rows], seed[rows]
         for file, row in (scores, *map(by_recorder.__getitem__, serves)):
@@ -124,10 +124,12 @@ def located(
         goals[place[:2]] = goal[rows]
         if len(rows) and versions not in made_with:
             made_with.append(versions)
-    variables = {name: Stored(scores, np.dtype(kind), {}, {}) for name, kind in _SCORES.items()}
-    variables["curve"] = Stored(scores, np.dtype(np.float32), {"point": sizes["point"]}, {})
+    variables = {
+        name: StoredVariable(scores, np.dtype(kind), {}, {}) for name, kind in _SCORES.items()
+    }
+    variables["curve"] = StoredVariable(scores, np.dtype(np.float32), {"point": sizes["point"]}, {})
     if experiment.spec.episodes:
-        variables["steps"] = Stored(scores, np.dtype(float), {}, {"recorder": ""})
+        variables["steps"] = StoredVariable(scores, np.dtype(float), {}, {"recorder": ""})
     variables |= {n: s._replace(sizes={a: sizes[a] for a in s.sizes}) for n, s in records.items()}
     return Contents(
         experiment=experiment,

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,10 +33,10 @@ def load(folder: str | os.PathLike[str]) -> xr.Dataset:
 def as_dataset(contents: Contents) -> xr.Dataset:
     """The Dataset of a folder that has been scanned. Its variables are read when they are used."""
     experiment = contents.experiment
-    variables: dict[str, Any] = {
+    variables = {
         name: xr.Variable(
             (*INDEX, *stored.sizes),
-            indexing.LazilyIndexedArray(_Stored(contents, name)),
+            indexing.LazilyIndexedArray(_LazyArray(contents, name)),
             stored.attributes,
         )
         for name, stored in contents.variables.items()
@@ -72,11 +73,11 @@ def _along_config(experiment: Experiment) -> dict[str, Any]:
     plain = dict(zip(("domain", "agent", "options", "method"), map(list, labels), strict=True))
     if not experiment.spec.method:
         del plain["method"]
-    drawings = [[experiment.drawing(c, part) for part in c.options.parts] for c in configs]
+    set_facts = [[experiment.facts_of(c, part) for part in c.options.parts] for c in configs]
     # Runs that share any part of their sets aren't independent, but a fixed part is no matter.
     order = ("seed", "run", "sweep").index
-    plain["one_set_per"] = [min((p.one_set_per for p in parts), key=order) for parts in drawings]
-    plain["discovery_steps"] = [sum(part.steps for part in parts) for parts in drawings]
+    plain["one_set_per"] = [min((p.one_set_per for p in parts), key=order) for parts in set_facts]
+    plain["discovery_steps"] = [sum(part.steps for part in parts) for parts in set_facts]
     plain["task_count"] = experiment.task_counts.tolist()
     coordinates: dict[str, Any] = {name: ("config", values) for name, values in plain.items()}
     for name in dict.fromkeys(name for config in configs for name in config.parameters):
@@ -91,7 +92,7 @@ def _along_config(experiment: Experiment) -> dict[str, Any]:
     return coordinates
 
 
-def _goals(contents: Contents) -> tuple[Any, np.ndarray]:
+def _goals(contents: Contents) -> tuple[Sequence[str], np.ndarray]:
     """Each task's goal, and its configuration's too if they don't all agree."""
     highest, lowest = (f.reduce(contents.goals, axis=0) for f in (np.fmax, np.fmin))
     agree = np.array_equal(highest, lowest, True) and np.ptp(contents.experiment.task_counts) == 0
@@ -99,7 +100,7 @@ def _goals(contents: Contents) -> tuple[Any, np.ndarray]:
     return INDEX[2 - goals.ndim : 2], goals
 
 
-class _Stored(xr.backends.BackendArray):
+class _LazyArray(xr.backends.BackendArray):
     """Reads from the shards only the values that are indexed."""
 
     def __init__(self, contents: Contents, name: str) -> None:

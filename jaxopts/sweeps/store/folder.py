@@ -20,7 +20,7 @@ from jaxopts.core.files import check_version, write_atomically
 from jaxopts.sweeps.errors import SweepError
 from jaxopts.sweeps.plan.experiment import FORMAT_VERSION, Experiment
 from jaxopts.sweeps.plan.recordings import RecordShape
-from jaxopts.sweeps.store.contents import Contents, located
+from jaxopts.sweeps.store.contents import Contents, contents_of
 
 TABLE = "table.csv"
 
@@ -61,7 +61,7 @@ def scan(
         _warn_if_unpinned(folder, stored, wanted)
     if (experiment := wanted or stored) is None:
         raise _no_sweep(folder)
-    return located(experiment, shards, history)
+    return contents_of(experiment, shards, history)
 
 
 def claim(folder: Path, experiment: Experiment) -> Path | None:

@@ -1,17 +1,19 @@
-"""Short checks that tell the author of an agent or a discovery method what is wrong with it."""
+"""Checks that tell the author of an agent or a method what is wrong with it, before any work."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxopts.compiler.primitive import Backend
+from jaxopts.core.checks import naming
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.options.building import no_options
 from jaxopts.core.options.questions import fit_options
+from jaxopts.core.pytrees import shapes_of
 from jaxopts.core.types import PyTree
 from jaxopts.discovery.shared.traits import traits_of
 from jaxopts.domains.built_in.four_rooms import four_rooms
@@ -19,11 +21,15 @@ from jaxopts.domains.domain import Domain, dynamics_of
 from jaxopts.engine.agent import Agent, Learner, learner_of, own_options, table_of, with_room
 from jaxopts.engine.contract import check_pytree
 from jaxopts.engine.experience import Step, idle_experience, setting_of
+from jaxopts.engine.learn import learn
+from jaxopts.engine.recorder import Recorder
 from jaxopts.sweeps.errors import calling_users_code
+from jaxopts.sweeps.spec.calls import Call, OwnCall
+from jaxopts.sweeps.spec.schedules import NamedSchedule, check_rate
 
 
 def check_discovery(
-    method: Callable[..., OptionSet], /, world: Domain | None = None, **parameters: Any
+    method: Callable[..., OptionSet], /, world: Domain | None = None, **parameters: object
 ) -> None:
     """Raises a ValueError unless `method(key, world, **parameters)` is fit for a sweep.
 
@@ -34,7 +40,7 @@ def check_discovery(
 
 
 def checked_set(
-    method: Callable[..., OptionSet], world: Domain, parameters: Mapping[str, Any]
+    method: Callable[..., OptionSet], world: Domain, parameters: Mapping[str, object]
 ) -> OptionSet:
     """The set that a method gives for the key 0, once it has passed `check_discovery`."""
     with calling_users_code("calling it as method(key, world, **parameters)"):
@@ -139,3 +145,53 @@ def _check_memory(method: str, memory: PyTree, after: PyTree, available: np.ndar
         raise ValueError(
             f"{method} put NaN or inf in an available slot; unavailable ones hold −inf"
         )
+
+
+def agent_shapes(calls: Sequence[Call], steps: int) -> dict[str, str]:
+    """Text that is equal for agents that one compilation serves, by their identities."""
+    shapes, checked = {}, set[object]()
+    for identity, call in {call.identity: call for call in calls}.items():
+        with naming(f"[agent] {call.label}"):
+            agent = call.result()
+            # JAX can take the structures of two users' classes for the same.
+            shapes[identity] = repr((id(type(agent)), shapes_of(agent)))
+            if isinstance(call, OwnCall) and shapes[identity] not in checked:
+                check_agent(agent)
+            for name, value in call.arguments.items():
+                if (
+                    isinstance(value, NamedSchedule)
+                    and not isinstance(call, OwnCall)
+                    and value not in checked
+                ):
+                    check_rate(name, value, steps)
+                    checked.add(value)
+        checked.add(shapes[identity])
+    return shapes
+
+
+def check_compiles(
+    agent: Agent, mdp: MDP, options: OptionSet, backend: Backend, record: Sequence[Recorder]
+) -> None:
+    """Gives the warning or the error for a user's agent or recorder that can't be compiled."""
+
+    def total(agent: Agent, mdp: MDP, options: OptionSet) -> PyTree:
+        key = jax.random.key(0)
+        run = learn(key, mdp, agent, options, steps=1, points=1, backend=backend, record=record)
+        return run.total_reward, run.records
+
+    with calling_users_code("running it on this domain"):
+        traced = jax.jit(total).trace(agent, mdp, options)
+    if backend != "xla":
+        traced.lower()
+
+
+def check_varying(calls: Sequence[Call], world: Domain) -> None:
+    """A built-in method can't check a traced number, so it is shown the extremes of each."""
+
+    def trace(call: Call) -> None:
+        jax.eval_shape(lambda key: call.function(key, world, **call.keywords), jax.random.key(0))
+
+    for name in () if isinstance(calls[0], OwnCall) else calls[0].traits.varying:
+        by_value = {call.arguments[name]: call for call in calls}
+        for value in {min(by_value), max(by_value)}:
+            trace(by_value[value])

@@ -56,14 +56,14 @@ class Fingerprint:
         classes: the user's classes among its parts.
     """
 
-    def __init__(self, target: Any) -> None:
+    def __init__(self, target: object) -> None:
         self.parts = {"the version of Python": "{}.{}".format(*sys.version_info)}
         self.modules: set[str] = set()
         self.classes: list[type] = []
         self._package = str(getattr(target, "__module__", "")).partition(".")[0]
-        self._seen: dict[int, tuple[Any, str]] = {}
+        self._seen: dict[int, tuple[object, str]] = {}
         self._followed: set[str] = set()
-        self._depth, self._waiting = 0, list[Any]()
+        self._depth, self._waiting = 0, list[object]()
         self._note("its definition", self._text(target))
         while self._waiting:
             self._note("a deeply nested value", self._text(self._waiting.pop()))
@@ -71,8 +71,8 @@ class Fingerprint:
     def _note(self, name: str, text: str) -> None:
         self.parts[name] = _short(self.parts.get(name, "") + text)  # lambdas share a name
 
-    def _is_users(self, module: Any) -> bool:
-        package = str(module).partition(".")[0]
+    def _is_users(self, module: str) -> bool:
+        package = module.partition(".")[0]
         if package in sys.stdlib_module_names or package in ("jaxopts", "jax", "jaxlib"):
             return False
         file = Path(getattr(sys.modules.get(module), "__file__", None) or "")
@@ -82,7 +82,7 @@ class Fingerprint:
         self.modules |= {module} & (sys.modules.keys() - {"__main__"})
         return True
 
-    def _text(self, value: Any) -> str:
+    def _text(self, value: object) -> str:
         """Text that is equal for equal values. A user's function or class has a part of its own."""
         if isinstance(value, _PLAIN):
             return repr(value)
@@ -95,7 +95,7 @@ class Fingerprint:
             self._depth -= 1
         return self._seen[id(value)][1]
 
-    def _described(self, value: Any) -> str:
+    def _described(self, value: object) -> str:
         if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
             return self._text(jax.random.key_data(value))
         if isinstance(value, np.ndarray | np.generic | jax.Array):
@@ -112,7 +112,7 @@ class Fingerprint:
             return repr(sorted(map(self._text, value)))
         return repr([self._text(part) for part in (type(value), *self._contents(value))])
 
-    def _contents(self, value: Any) -> Iterable[Any]:
+    def _contents(self, value: Any) -> Iterable[object]:
         if isinstance(value, list | tuple):
             return value
         if isinstance(value, dict | types.MappingProxyType):
@@ -138,7 +138,7 @@ class Fingerprint:
         return name
 
     def _function(self, function: types.FunctionType) -> str:
-        module, closed = function.__globals__.get("__name__"), []
+        module, closed = str(function.__globals__.get("__name__")), []
         for cell in function.__closure__ or ():
             with contextlib.suppress(ValueError):  # it is still empty
                 closed.append(cell.cell_contents)
@@ -161,12 +161,14 @@ class Fingerprint:
         self._note(name := f"{module}.{function.__qualname__}", repr((parameters, body, values)))
         return name + self._text(closed)
 
-    def _operand(self, step: dis.Instruction) -> Any:
+    def _operand(self, step: dis.Instruction) -> object:
         if step.opcode in dis.hasconst:
             return None if isinstance(step.argval, types.CodeType) else self._text(step.argval)
         return step.argval if step.opcode in dis.hasname else step.arg
 
-    def _follow(self, module: Any, scope: Mapping[str, Any], names: list[str], done: set) -> None:
+    def _follow(
+        self, module: str, scope: Mapping[str, object], names: list[str], done: set
+    ) -> None:
         """Notes the values that some names have in a module, and in the modules among those."""
         for name in filter(scope.__contains__, names):
             if (qualified := f"{module}.{name}") not in self._followed:
@@ -174,9 +176,12 @@ class Fingerprint:
                 self._note(qualified, self._text(scope[name]))
             self._follow_module(scope[name], names, done)
 
-    def _follow_module(self, value: Any, names: list[str], done: set) -> None:
-        is_new = isinstance(value, types.ModuleType) and value not in done
-        if is_new and self._is_users(value.__name__):
+    def _follow_module(self, value: object, names: list[str], done: set) -> None:
+        if (
+            isinstance(value, types.ModuleType)
+            and value not in done
+            and self._is_users(value.__name__)
+        ):
             self._follow(value.__name__, vars(value), names, done | {value})
 
 

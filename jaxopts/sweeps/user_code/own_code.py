@@ -3,8 +3,7 @@
 import dataclasses
 import importlib
 import sys
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import jax
 import numpy as np
@@ -14,7 +13,9 @@ from jaxopts.core.options.questions import defining_arrays
 from jaxopts.sweeps.spec.calls import Call, ObjectCall, OwnCall
 from jaxopts.sweeps.user_code.fingerprint import Fingerprint, checksum, file_checksum
 
-_imported: dict[int, tuple[Any, str]] = {}
+_PytreeClass = tuple[type, Callable, Callable]
+
+_imported: dict[int, tuple[object, str]] = {}
 _in_use: list[dict[str, dict[str, str]]] = []
 
 
@@ -31,7 +32,7 @@ class OwnCode:
 
     fingerprints: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
     files: dict[str, str] = dataclasses.field(default_factory=dict)
-    pytrees: Sequence[tuple[type, Any, Any]] = ()
+    pytrees: Sequence[_PytreeClass] = ()
 
     def shared_with(self, other: "OwnCode") -> "OwnCode":
         """Without the parts that differ in another process, such as the time or a random seed."""
@@ -56,7 +57,7 @@ class OwnCode:
         _in_use[:] = [self.fingerprints]
 
 
-def examined(calls: Sequence[OwnCall]) -> OwnCode:
+def own_code_of(calls: Sequence[OwnCall]) -> OwnCode:
     """The fingerprints and files of some calls. It is for a new process, as a worker is.
 
     One that has run for a while may hold an older version of a module, or a cache in it.
@@ -97,7 +98,7 @@ def named_parts(call: Call, parts: dict[str, str]) -> dict[str, str]:
     return {part.format(name): parts[part] for name in (call.label, call.name) for part in parts}
 
 
-def copied_pytrees(calls: Sequence[OwnCall]) -> list[tuple[type, Any, Any]]:
+def copied_pytrees(calls: Sequence[OwnCall]) -> list[_PytreeClass]:
     """The `pytrees` that some calls use."""
 
     def is_copied(cls: type) -> bool:

@@ -6,8 +6,7 @@ A program holds every value that the code read on the way, from a file or from a
 import dataclasses
 import hashlib
 import re
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -30,7 +29,7 @@ from jaxopts.sweeps.user_code.own_code import set_checksum
 _SETS = 3
 
 
-def _program_checksum(function: Callable[..., Any], *arguments: PyTree) -> str:
+def _program_checksum(function: Callable[..., PyTree], *arguments: PyTree) -> str:
     """That of a function's operations and constants, for arguments of these shapes."""
     return values_checksum(jax.make_jaxpr(function)(*arguments))
 
@@ -114,11 +113,11 @@ def _pieces(tree: PyTree) -> Iterator[bytes]:
             yield re.sub(r" at 0x\w+", "", repr(leaf)).encode()
 
 
-def _operations(jaxpr: core.Jaxpr) -> Iterator[Any]:
+def _operations(jaxpr: core.Jaxpr) -> Iterator[object]:
     """Each primitive with its parameters and inputs. Variables are numbered in order."""
     numbers = {name: (0, n) for n, name in enumerate([*jaxpr.constvars, *jaxpr.invars])}
 
-    def operands(atoms: Any) -> list[Any]:
+    def operands(atoms: Sequence[core.Var | core.Literal]) -> list[object]:
         return [a.val if isinstance(a, core.Literal) else f"v{numbers[a]}" for a in atoms]
 
     for number, equation in enumerate(jaxpr.eqns, 1):
