@@ -1,9 +1,11 @@
+import json
 from pathlib import Path
 
 import numpy as np
 import pytest
 from support import assert_refused, cli, invoke, write
 
+from jaxopts.sweeps.plan.experiment import Experiment
 from jaxopts.sweeps.plan.inputs import open_inputs
 from jaxopts.sweeps.running.runner import open_sweep
 from jaxopts.sweeps.spec.reading import parse, read_spec
@@ -123,6 +125,17 @@ def test_the_command_line_gives_one_line_and_no_traceback(tmp_path, monkeypatch)
     with pytest.raises(ValueError, match='did you mean "small-world"'):
         invoke("reproduce", "smallworld")
     assert [path.name for path in tmp_path.iterdir()] == ["s.toml"]
+
+
+@pytest.mark.parametrize("as_method", [False, True])
+def test_stored_configurations_keep_their_numbers_if_a_built_in_reorders_its_arguments(as_method):
+    pairs = {"agent": [{"name": "macro-q", "epsilon": [0.3, 0.4], "alpha": [0.1, 0.2]}]}
+    pairs["options"] = [{"name": "none"}]
+    spec = {"steps": 5, "domain": {"name": "taxi"}} | ({"method": [pairs]} if as_method else pairs)
+    record = {"format_version": 1, "spec": spec | {"discount": 0.9}, "tasks": 1, "map": None}
+    configs = Experiment.from_json(json.dumps(record), Path()).configs
+    found = [(c.parameters["agent.epsilon"], c.parameters["agent.alpha"]) for c in configs]
+    assert found == [(0.3, 0.1), (0.3, 0.2), (0.4, 0.1), (0.4, 0.2)]
 
 
 def test_lists_that_are_nested_without_end_are_refused(tmp_path):

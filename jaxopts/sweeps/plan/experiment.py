@@ -17,7 +17,7 @@ import numpy as np
 from jaxopts.core.files import check_version
 from jaxopts.discovery.shared.traits import Unit
 from jaxopts.sweeps.spec.calls import Call, ObjectCall, OwnCall
-from jaxopts.sweeps.spec.reading import OptionUnion, Spec, Transfer, parse, swept_values
+from jaxopts.sweeps.spec.reading import OptionUnion, Spec, Transfer, parse_stored, swept_values
 
 T = TypeVar("T")
 
@@ -122,7 +122,7 @@ class Experiment:
         """Reads what `to_json` wrote into the file at `path`, in any release."""
         record = json.loads(text)
         check_version(path, record["format_version"], FORMAT_VERSION)
-        spec = parse(record["spec"])
+        spec = parse_stored(record["spec"])
         if record["format_version"] == 1:
             worlds = {each.identity: [record["tasks"], None] for each in spec.domain[0].expanded()}
             record |= {"worlds": worlds, "drawings": {}, "fingerprints": {}}

@@ -155,6 +155,36 @@ def parse(table: Mapping[str, Any]) -> Spec:
     return Spec(**calls, **converted_fields(top, Spec))
 
 
+def parse_stored(table: Section) -> Spec:
+    """Reads a `Spec.table` that any release has stored.
+
+    Shards number their configurations by the order of each call's arguments, so that stays as it
+    was stored, even if a built-in now lists them otherwise.
+    """
+
+    def call(read: Call, stored: Section) -> Call:
+        keys = [key for key in stored if key in read.arguments]
+        return read.with_(arguments={**dict.fromkeys(keys), **read.arguments})
+
+    def union(read: OptionUnion, stored: Section) -> OptionUnion:
+        return read._replace(parts=tuple(map(call, read.parts, stored.get("parts", [stored]))))
+
+    def pairs(read: Spec | Method, stored: Section) -> Section:
+        return {
+            "agent": tuple(map(call, read.agent, stored.get("agent", []))),
+            "options": tuple(map(union, read.options, stored.get("options", []))),
+        }
+
+    spec = parse(table)
+    methods = zip(spec.method, table.get("method", []), strict=True)
+    return msgspec.structs.replace(
+        spec,
+        domain=tuple(map(call, spec.domain, swept_values(table["domain"]))),
+        method=tuple(read._replace(**pairs(read, stored)) for read, stored in methods),
+        **pairs(spec, table),
+    )
+
+
 def swept_values(value: Any, default: Any = None) -> list[Any]:
     """The values that a key sweeps."""
     return value if isinstance(value, list) else [default if value is None else value]
