@@ -1,17 +1,27 @@
 """Graphs as tables: edge lists as people, spreadsheets, networkx, SNAP and KONECT write them."""
 
 import collections
-import csv
 import re
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable
 from typing import Any, NamedTuple
 
+from jaxopts.domains.readers.columns import (
+    Record,
+    are_words,
+    below_heading,
+    cells_in,
+    first_columns,
+    holds_names,
+    is_comment,
+    is_comment_in_table,
+    named_columns,
+    separator_of,
+    split,
+)
 from jaxopts.domains.readers.map_formats import Line, number_in
 
 Edge = tuple[Hashable, Hashable, dict[str, Any]]
 
-_SOURCES = ("source", "from", "src", "origin", "tail", "u", "node1")
-_TARGETS = ("target", "to", "dst", "dest", "destination", "head", "v", "node2")
 _DIRECTIONS = {
     "type": {"directed": True, "undirected": False, "mutual": False},
     "directed": {"true": True, "false": False, "yes": True, "no": False, "1": True, "0": False},
@@ -25,9 +35,6 @@ _NO = r"\W+(no|false|0)\b"
 _DIRECTED = re.compile(rf"(?im)^\s*(%\s*asym\b|[#%]+\s*directed(?!{_NO}| by\b))")
 _UNDIRECTED = re.compile(rf"(?im)^\s*(%\s*(sym|bip)\b|[#%]+\s*(undirected|directed{_NO}))")
 _BIPARTITE = re.compile(r"(?im)^\s*%\s*bip\b")
-# networkx writes a node that is a tuple, and an edge's attributes, as Python prints them.
-_TUPLE = re.compile(r"(?<![^\s,;])\((?:[^()]|\([^()]*\))*\)(?![^\s,;])")
-_DICTIONARY = re.compile(r"(?<=[\s,;])\{(['\d].*)?\}$")
 _ATTRIBUTE = re.compile(r"'([^']*)': (?:np\.\w+\()?([^,})]*)")
 
 
@@ -45,27 +52,19 @@ class Listing(NamedTuple):
     edges: list[Edge]
 
 
-class Record(NamedTuple):
-    """A line's number, its fields without any empty ones at the end, and its dictionary."""
-
-    number: int
-    fields: list[str]
-    dictionary: str = ""
-
-
 def is_edge_list(lines: list[Line]) -> bool:
     """Whether the lines have an edge list's header, or hold pairs that can't be a map's rows."""
     sample = [Line(number, text[:1000]) for number, text in lines[:10_000]]
-    comments, separator = _comments(sample), _separator(sample)
+    comments, separator = _comments(sample), separator_of(sample)
     if _states_a_direction(comments):
         return True
     if any(re.fullmatch(r"#[#.sg\s]+", line.text.strip().lower()) for line in sample):
         return False
-    (_, heading, _), records = _below_heading(split(sample, separator), separator)
-    if _named_columns(heading) or any(record.dictionary for record in records):
+    (_, heading, _), records = below_heading(split(sample, separator), separator)
+    if named_columns(heading) or any(record.dictionary for record in records):
         return True
     rows = [record.fields for record in records]
-    if any(_holds_names(records, column) for column in range(1, len(heading))):
+    if any(holds_names(records, column) for column in range(1, len(heading))):
         return True
     if len(rows) < 2 or not all(len(row) > 1 and all(row[:2]) for row in rows):
         return False
@@ -91,11 +90,11 @@ def read_edges(lines: list[Line], directed: bool | None, is_named: bool) -> List
         directed: whether its edges lead one way, or None to go by its header and its column "type".
         is_named: whether the user named the format, which settles that a doubtful line is an edge.
     """
-    separator, comments = _separator(lines), _comments(lines)
-    (top, heading, _), records = _below_heading(split(lines, separator), separator)
+    separator, comments = separator_of(lines), _comments(lines)
+    (top, heading, _), records = below_heading(split(lines, separator), separator)
     if heading and separator != " ":  # pandas puts no quotes around a name such as #python
-        records = split(lines[top:], separator, _is_no_row)
-    columns = _named_columns(heading) or _first_columns(heading, records)
+        records = split(lines[top:], separator, is_comment_in_table)
+    columns = named_columns(heading) or first_columns(heading, records)
     sources, targets = (_nodes(records, column) for column in columns)
     _check_punctuation(records, separator)
     _check_comments(lines, records, separator, {*sources, *targets})
@@ -125,7 +124,7 @@ def read_edges(lines: list[Line], directed: bool | None, is_named: bool) -> List
 
 def read_neighbours(lines: list[Line], directed: bool) -> Listing:
     """The graph of an adjacency list: each line has a node, and then its neighbours."""
-    records = split(lines, separator := _separator(lines))
+    records = split(lines, separator := separator_of(lines))
     for record in records:
         if record.dictionary:
             raise ValueError(f"line {record.number}: save a multiline adjacency list as GraphML")
@@ -140,64 +139,8 @@ def read_neighbours(lines: list[Line], directed: bool) -> Listing:
     return Listing(nodes, edges, []) if directed else Listing(nodes, [], edges)
 
 
-def _is_comment(line: Line) -> bool:
-    return line.text.lstrip().startswith(("#", "%"))
-
-
-def _is_no_row(line: Line) -> bool:
-    """Whether a line of a table with a heading is a comment, and doesn't begin with a hashtag."""
-    return _is_comment(line) and not re.match(r"\s*[#%][^\W\d]\w*[,;|\t]", line.text)
-
-
-def split(
-    lines: Sequence[Line], separator: str, is_comment: Callable[[Line], bool] = _is_comment
-) -> list[Record]:
-    """The records of the lines that are neither blank nor comments. A space stands for any gap."""
-    lines = [line for line in lines if not is_comment(line)]
-    texts = [_as_csv(line.text, separator) for line in lines]
-    reader = csv.reader(
-        (row + "\n" for row, _ in texts), delimiter=separator, skipinitialspace=True
-    )
-    records, first = [], 0
-    try:
-        for cells in reader:
-            fields = [cell.strip(" \t\xa0") for cell in cells]
-            while fields and not fields[-1]:
-                fields.pop()
-            if fields:
-                records.append(Record(lines[first].number, fields, texts[first][1]))
-            first = reader.line_num
-    except csv.Error as error:
-        raise ValueError(f"line {lines[first].number}: {error}") from None
-    return records
-
-
-def _as_csv(text: str, separator: str) -> tuple[str, str]:
-    """A line without a comment at its end and with its tuples in quotes, and its dictionary."""
-    if "#" in text and (separator == " " or re.match(r"[-+.,;|\d\s]+\s#\s", text)):
-        text = re.sub(r'\s+#\s[^"]*$', "", text)
-    text, dictionary = text.rstrip(), ""
-    if text.endswith("}") and (found := _DICTIONARY.search(text)):
-        text, dictionary = text[: found.start()], found[0]
-    if "(" in text and '"' not in text:
-        inside_a_name = separator != " " and re.search(r"\w \(", text)
-        text = text if inside_a_name else _TUPLE.sub(r'"\g<0>"', text)
-    return " ".join(text.split()) if separator == " " else text, dictionary
-
-
-def _separator(lines: list[Line]) -> str:
-    """The one that most of the last lines have between their fields, or else a space."""
-    texts = [line.text.strip(",; \t") for line in lines[-10_000:] if not _is_comment(line)]
-    texts = [text for text in texts if text][-20:]
-    texts = [re.sub(r'"[^"]*"|\{.*\}|\s#\s.*', "", _TUPLE.sub("()", text)) for text in texts]
-    if any(re.match(r"\d+ +\d+(\s|$)", text) for text in texts):  # some mix spaces with tabs
-        return " "
-    usual = (each for each in "\t;,|" if 2 * sum(each in text for text in texts) >= len(texts))
-    return next(usual, " ")
-
-
 def _comments(lines: list[Line]) -> str:
-    return "\n".join(line.text for line in lines[:100] if _is_comment(line))
+    return "\n".join(line.text for line in lines[:100] if is_comment(line))
 
 
 def _states_a_direction(comments: str) -> bool:
@@ -219,98 +162,9 @@ def _is_fraction(name: str) -> bool:
     return "." in name and number_in(name) is not None
 
 
-def _below_heading(records: list[Record], separator: str) -> tuple[Record, list[Record]]:
-    """The heading, which has no fields if there is none, and the records below it and titles."""
-    uses = collections.Counter(name for record in records for name in record.fields[:2])
-    is_numbered = all(number_in(name) is not None for r in records[-2:] for name in r.fields[:2])
-    titles = 0
-    for at, (_, fields, dictionary) in enumerate(records[:10]):
-        is_new = all(uses[name] == 1 for name in fields[:2] if name)
-        if not dictionary and _is_heading(fields, records[at + 1 :], separator, is_new):
-            return records[at], records[at + 1 :]
-        if dictionary or not is_new:
-            break
-        is_map_row = set("".join(fields).lower()) <= set("sg.")
-        is_title = _are_words(fields[:2]) and (len(fields) == 1 or (is_numbered and not is_map_row))
-        if titles == at and is_title:
-            titles += 1
-    return Record(0, []), records[titles:]
-
-
-def _is_heading(fields: list[str], below: list[Record], separator: str, is_new: bool) -> bool:
-    """Whether a line names columns. It `is_new` if no other line has its first two fields."""
-    if not _are_words(fields):
-        return False
-    last = below[-1].fields if below else []
-    if _named_columns(fields):
-        is_sentence = separator == " " and len(fields) > len(last)
-        return (is_new or len(fields) > 2) and not is_sentence
-    fits = len(fields) == len(last) or (separator != " " and len(fields) > 1)
-    is_above_numbers = any(_holds_numbers(below, column) for column in range(len(fields)))
-    return is_new and fits and is_above_numbers and not set("".join(fields).lower()) <= set("sg.")
-
-
-def _are_words(fields: list[str]) -> bool:
-    return all(number_in(field) is None for field in fields)
-
-
-def _cells(records: list[Record], column: int) -> list[str]:
-    """A column's cells, of which a short line has an empty one."""
-    return ["".join(record.fields[column : column + 1]) for record in records]
-
-
-def _holds_numbers(records: list[Record], column: int) -> bool:
-    cells = [*filter(None, _cells(records, column))]
-    return bool(cells) and all(number_in(cell) is not None for cell in cells)
-
-
-def _holds_names(records: list[Record], column: int) -> bool:
-    return all(re.match(r"[^\W\d]", cell) for cell in _cells(records, column))
-
-
-def _named_columns(heading: list[str]) -> tuple[int, int] | None:
-    """The columns of the source and the target, if the heading leaves no doubt about either."""
-    names = [re.sub(r"(?<=node)[_ ](?=\d)", "", name.lower()) for name in heading]
-    source, target = _column(names, _SOURCES, "start"), _column(names, _TARGETS, "end")
-    if source is None or target is None:
-        return None
-    # An arc leads from tail to head, but a knowledge graph's triple from head to tail.
-    is_triple = (names[target], names[source]) == ("head", "tail") and target < source
-    return (target, source) if is_triple else (source, target)
-
-
-def _column(names: list[str], words: Sequence[str], vague_word: str) -> int | None:
-    """The column that one of the words names, or else the only one whose name begins with one.
-
-    Among more than three columns, only a name such as from_node or source_id counts.
-    """
-    if exact := [names.index(word) for word in words if word in names]:
-        return exact[0]
-    form = rf"({'|'.join([*words, vague_word])})([_ .].*|node(id)?|id)?"
-    found = [number for number, name in enumerate(names) if re.fullmatch(form, name)]
-    if len(found) == 1 and (len(names) <= 3 or names[found[0]].endswith(("node", "id"))):
-        return found[0]
-    return None
-
-
-def _first_columns(heading: list[str], records: list[Record]) -> tuple[int, int]:
-    """The first two columns, unless the heading has others that may just as well hold the nodes."""
-    first = 1 if heading and not heading[0] else 0  # pandas and R give the rows' numbers no name
-    names = [name.lower() for name in heading[first:]]
-    if names[2:] not in ([], ["weight"]):
-        numeric = [_holds_numbers(records, column) for column in range(first, len(heading))]
-        are_a_pair = names[0][:-1] == names[1][:-1]  # such as city1 and city2
-        if not (are_a_pair or (not any(numeric[:2]) and all(numeric[2:]))):
-            raise ValueError(
-                f"any two of the columns {', '.join(heading[first:])[:200]} may hold the nodes; "
-                "name those two source and target"
-            )
-    return first, first + 1
-
-
 def _nodes(records: list[Record], column: int) -> list[str]:
     """A column's names. If all are whole numbers written as floats, they are those numbers."""
-    names = _cells(records, column)
+    names = cells_in(records, column)
     for record, name in zip(records, names, strict=True):
         if not name or "\n" in name:
             problem = "a quote is not closed" if name else "an edge needs two nodes"
@@ -324,7 +178,7 @@ def _directions(heading: list[str], records: list[Record], default: bool) -> lis
     """Whether each edge leads one way, by a column such as Gephi's "Type" if one says so."""
     for column, name in enumerate(heading):
         meanings = _DIRECTIONS.get(name.lower(), {})
-        cells = _cells(records, column) if meanings else []
+        cells = cells_in(records, column) if meanings else []
         if any(cell.lower() in meanings for cell in cells):
             for record, cell in zip(records, cells, strict=True):
                 if cell.lower() not in meanings:
@@ -409,9 +263,9 @@ def _check_first_line(records: list[Record], separator: str, has_header: bool) -
     sizes = [int(field) for field in first if field.isdecimal() and not has_header]
     if len(sizes) == len(first) and sizes[-1] == len(rest) and _counts_nodes(sizes[:-1], nodes):
         other = "the numbers of nodes and edges"
-    elif len(rest) > 1 and all(map(str.isdecimal, nodes)) and any(_are_words([n]) for n in new):
+    elif len(rest) > 1 and all(map(str.isdecimal, nodes)) and any(are_words([n]) for n in new):
         other = "a title"
-    elif len(new) == 2 and _are_words(first) and len(first) == len(rest[-1].fields):
+    elif len(new) == 2 and are_words(first) and len(first) == len(rest[-1].fields):
         other = "a heading"
     elif first == ["0", "1"] and separator == "," and "0" in new:
         other = "the heading that pandas gives unnamed columns"
@@ -438,10 +292,10 @@ def _check_comments(
     if separator.isspace() and all(map(str.isdecimal, nodes)):
         return
     read = {record.number for record in records}
-    for line in filter(_is_comment, lines):
+    for line in filter(is_comment, lines):
         mark, *others = line.text.strip().split(separator.strip() or None)
         is_edge = others and re.fullmatch(r"[#%]\w[^:]*", mark) and line.number not in read
-        if is_edge and not _named_columns([mark[1:], *others]):
+        if is_edge and not named_columns([mark[1:], *others]):
             raise ValueError(
                 f'line {line.number} may be a comment or an edge of the node "{mark[:40]}"; put a '
                 f"node's name in quotes, or a space after a comment's {mark[0]}"

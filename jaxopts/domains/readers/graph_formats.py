@@ -12,13 +12,13 @@ from scipy import sparse
 
 from jaxopts.core.checks import plain_name
 from jaxopts.domains.grids import MAX_CELLS
+from jaxopts.domains.readers.columns import split
 from jaxopts.domains.readers.edge_lists import (
     NETWORKX_HEADER,
     Edge,
     Listing,
     read_edges,
     read_neighbours,
-    split,
 )
 from jaxopts.domains.readers.map_formats import Line, number_in, numbered_lines
 from jaxopts.domains.readers.maps import adjacency_matrix
