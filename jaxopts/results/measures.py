@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 INDEX = ("config", "task", "seed")
 TOTAL, EPISODES = "total_reward", "episodes"
+MIXED = "reward_or_episodes"
+"""The default measure of a sweep in which every step pays the same on some domains only."""
 
 BLOCK_VALUES = 2**20
 """The most values that are read from disk at once."""
@@ -57,23 +59,51 @@ _TAILS |= dict.fromkeys(("choices", "choice_steps", "q"), ("state", "slot"))
 
 def meaning(dataset: "xr.Dataset", name: str) -> Meaning:
     """A measure's meaning. Its variable may state the direction, as the attribute `better`."""
+    if name == MIXED:
+        return Meaning(dataset[name].attrs["words"], "higher")
     known = _MEANINGS.get(name, Meaning(name.replace("_", " ")))
-    if name == EPISODES and pays_for_time(dataset) and dataset[TOTAL].max() > 0:
-        known = known._replace(better="lower")  # the task is to last
+    if name == EPISODES and (episode_signs(dataset) < 0).all():
+        known = known._replace(better="lower")
     better = dataset[name].attrs.get("better", known.better)
     check_direction(name, better)
     return known._replace(better=better)
 
 
-def pays_for_time(dataset: "xr.Dataset") -> bool:
-    """Whether every step pays the same, as in mountain car, so that all totals are equal."""
+def episode_signs(dataset: "xr.Dataset") -> np.ndarray:
+    """[configs] 0, unless every step of its domain pays the same, so that all totals are equal.
+
+    Then it is 1 if steps cost and the task is to finish, as in mountain car, and −1 if steps pay
+    and the task is to last.
+    """
+    domains = dataset.domain.values
+    signs = np.zeros(len(domains))
     if EPISODES not in dataset:
-        return False
+        return signs
     fair = (dataset.done.values == 1) & (dataset.stranded.values == 0)
-    totals, episodes = (dataset[name].values[fair] for name in (TOTAL, EPISODES))
-    if not (totals.any() and (totals == totals[0]).all()):
-        return False
-    return bool(np.ptp(episodes) or totals[0] == -json.loads(dataset.attrs["spec"]).get("steps", 0))
+    totals, episodes = dataset[TOTAL].values, dataset[EPISODES].values
+    if {*np.unique(totals[fair])} == {-json.loads(dataset.attrs["spec"]).get("steps", np.nan)}:
+        return signs + 1
+    for configs in (np.ones(len(domains), bool), *(domains == name for name in set(domains))):
+        runs = fair & configs[:, None, None]
+        if len(paid := np.unique(totals[runs])) == 1 and np.ptp(episodes[runs]):
+            signs[configs] = -np.sign(paid[0])
+    return signs
+
+
+def with_default(dataset: "xr.Dataset") -> tuple["xr.Dataset", str]:
+    """A Dataset that has its default measure, and the name of that.
+
+    It is the total reward, or the episodes on each domain where every step pays the same.
+    """
+    signs = episode_signs(dataset)
+    if not np.ptp(signs):
+        return dataset, EPISODES if signs[0] else TOTAL
+    stand_ins = {1: "episodes finished", -1: "minus episodes finished"}
+    counted = {name: sign for name, sign in zip(dataset.domain.values, signs, strict=True) if sign}
+    words = "; ".join(f"{name}: {stand_ins[sign]}" for name, sign in counted.items())
+    by_run = signs[:, None, None]
+    values = np.where(by_run, by_run * dataset[EPISODES].values, dataset[TOTAL].values)
+    return dataset.assign({MIXED: (INDEX, values, {"words": f"total reward ({words})"})}), MIXED
 
 
 def recorded(dataset: "xr.Dataset") -> list[str]:
@@ -103,18 +133,28 @@ def last_values(values: "xr.Variable") -> np.ndarray:
     return values[..., -1].values if "point" in values.dims else values.values
 
 
-def episode_sums(values: "xr.Variable") -> tuple[np.ndarray, np.ndarray]:
-    """[configs, tasks, seeds] each run's sum over the episodes that it has, and their number."""
-    runs = values.shape[1] * values.shape[2]
-    width, height = max(1, BLOCK_VALUES // runs), max(1, BLOCK_VALUES // values[0].size)
-    sums, counts = np.zeros(values.shape[:3]), np.zeros(values.shape[:3], np.int32)
+class EpisodeTotals(NamedTuple):
+    """[configs, tasks, seeds] the sum, number and largest of each run's recorded episodes."""
+
+    sums: np.ndarray
+    counts: np.ndarray
+    largest: np.ndarray
+
+
+def episode_totals(values: "xr.Variable") -> EpisodeTotals:
+    """Those of a measure that was recorded for each episode, read block by block."""
+    shape = values.shape[:3]
+    width = max(1, BLOCK_VALUES // (shape[1] * shape[2]))
+    height = max(1, BLOCK_VALUES // values[0].size)
+    sums, counts, largest = np.zeros(shape), np.zeros(shape, np.int32), np.full(shape, -np.inf)
     for first in range(0, len(values), height):
         configs = slice(first, first + height)
         for at in range(0, values.shape[-1], width):
             block = values[configs, ..., at : at + width].values
             sums[configs] += np.nansum(block, axis=-1, dtype=np.float64)
             counts[configs] += (~np.isnan(block)).sum(axis=-1)
-    return sums, counts
+            largest[configs] = np.fmax(largest[configs], np.fmax.reduce(block, axis=-1))
+    return EpisodeTotals(sums, counts, largest)
 
 
 def episode_numbers(count: int) -> tuple[str, np.ndarray, dict[str, int]]:
@@ -122,8 +162,8 @@ def episode_numbers(count: int) -> tuple[str, np.ndarray, dict[str, int]]:
     return "episode", 1 + np.arange(count), {"recorded": count}
 
 
-def regular(dataset: "xr.Dataset") -> "xr.Dataset":
-    """A sweep's Dataset in its usual form, however `isel`, `sel` or `where` have cut it down."""
+def in_full_form(dataset: "xr.Dataset") -> "xr.Dataset":
+    """A sweep's Dataset with all its dimensions, whatever `isel`, `sel` or `where` have cut."""
     dropped = {"done", "stranded", TOTAL, *INDEX} - set(dataset.variables)
     if dropped or "spec" not in dataset.attrs:
         raise ValueError(

@@ -4,7 +4,7 @@ import collections
 import copy
 import functools
 import json
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ Row = dict[str, Any]
 _TUNABLE = ("agent.", "options.")
 _ODDS = ("success", "step_reward", "goal_reward", "reward_noise", "lava_reward")
 _PER_EPISODE = ("episode_length", "episode_return")
+_FAR_LONGER = 3
 _KINDS = {kind.__name__: kind for kind in (bool, int, float, str)}
 
 
@@ -45,7 +46,7 @@ class Configuration(NamedTuple):
         return self.domain, *fixed
 
     @property
-    def world(self) -> tuple[Any, ...]:
+    def world(self) -> tuple[Hashable, ...]:
         """Equal where the states are the same, whatever their chances and rewards."""
         own = [item for item in self.parameters.items() if item[0].startswith("domain.")]
         return self.domain, *(item for item in own if item[0].removeprefix("domain.") not in _ODDS)
@@ -59,6 +60,7 @@ class Summary:
     Attributes:
         spec: the sweep's spec, as a table.
         measure: the variable's name.
+        default: the total reward, or the episodes where every step pays the same.
         done: [configs, tasks, seeds] whether each run is done.
         stranded: likewise, whether it was stranded.
         runs: [configs] the runs that are done.
@@ -66,7 +68,8 @@ class Summary:
     """
 
     def __init__(self, dataset: "xr.Dataset") -> None:
-        self.dataset = dataset = measures.regular(dataset)
+        dataset, self.default = measures.with_default(measures.in_full_form(dataset))
+        self.dataset = dataset
         self.spec, self.measure = json.loads(dataset.attrs["spec"]), TOTAL
         exists = dataset.task.values < dataset.task_count.values[:, None]
         wanted = exists[..., None] & dataset.done.notnull().values
@@ -88,15 +91,11 @@ class Summary:
                 vars(other).pop(cached, None)
         return self._measures[measure]
 
-    @functools.cached_property
-    def default(self) -> str:
-        """The total reward, or the episodes where every step pays the same."""
-        return EPISODES if measures.pays_for_time(self.dataset) else TOTAL
-
     @property
     def reported(self) -> list[str]:
-        """The total reward, the default measure and those that were recorded."""
-        return [*dict.fromkeys([TOTAL, self.default, *measures.recorded(self.dataset)])]
+        """The total reward, the episodes if they stand in for it, and what was recorded."""
+        standard = [TOTAL] if self.default == TOTAL else [TOTAL, EPISODES]
+        return [*dict.fromkeys([*standard, *measures.recorded(self.dataset)])]
 
     @functools.cached_property
     def meaning(self) -> Meaning:
@@ -124,7 +123,7 @@ class Summary:
             if self._covers_whole_runs:
                 totals = self._per_finished_episode()
             elif "episode" in values.dims:
-                sums, counts = measures.episode_sums(values)
+                sums, counts, _ = measures.episode_totals(values)
                 totals = np.where(counts == counts.max(), sums / counts, np.nan)
             else:
                 totals = self.uncapped(measures.last_values(values))
@@ -160,19 +159,21 @@ class Summary:
     def _per_finished_episode(self) -> np.ndarray:
         """Numbers whose mean is a configuration's steps, or reward, over its finished episodes.
 
-        So an episode that a run's end cut off still counts with all that it took. If such episodes
-        took most of the steps, the ratio says little about their length, and their runs get NaN.
+        So an episode that a run's end cut off still counts with all that it took. The ratio says
+        little about such episodes if they took most of the steps, or are over three times as long
+        as any that finished. Then their runs get NaN.
         """
         dataset, episodes = self.dataset, self.dataset[EPISODES].values
         steps = dataset.steps.values if "steps" in dataset else self.spec["steps"] * self.done
         amounts = steps if self.measure == "episode_length" else dataset[TOTAL].values
-        cut_off = np.where(episodes == 0, steps, 0)
+        cut_off, longest = np.where(episodes == 0, steps, 0), np.inf
         if "episode_length" in dataset:
-            finished, counts = measures.episode_sums(dataset.episode_length.variable)
-            cut_off = np.where(counts == episodes, steps - finished, 0)
-        unfinished = 2 * cut_off > steps
-        unfinished &= np.nansum(2 * cut_off - steps, axis=(1, 2), keepdims=True) > 0
-        return np.where(unfinished, np.nan, linearised_ratio(amounts, episodes, self.done))
+            finished = measures.episode_totals(dataset.episode_length.variable)
+            cut_off = np.where(finished.counts == episodes, steps - finished.sums, 0)
+            longest = finished.largest.max(axis=(1, 2), keepdims=True, initial=0)
+        mostly_cut_off = np.nansum(2 * cut_off - steps, axis=(1, 2), keepdims=True) > 0
+        unfair = (mostly_cut_off & (2 * cut_off > steps)) | (cut_off > _FAR_LONGER * longest)
+        return np.where(unfair, np.nan, linearised_ratio(amounts, episodes, self.done))
 
     @functools.cached_property
     def configs(self) -> list[Configuration]:
@@ -216,7 +217,7 @@ class Summary:
         """Each configuration's mean."""
         return [self.mean(totals, number) for number, totals in enumerate(self.totals)]
 
-    def matching(self, options: str, **parameters: Any) -> list[int]:
+    def matching(self, options: str, **parameters: object) -> list[int]:
         """The configurations with that label of their options, and those unqualified values."""
         return [
             number
@@ -225,7 +226,7 @@ class Summary:
             if config.options == options and parameters.items() <= own.items()
         ]
 
-    def find(self, options: str, **parameters: Any) -> int:
+    def find(self, options: str, **parameters: object) -> int:
         """The first of those."""
         return self.matching(options, **parameters)[0]
 
@@ -237,7 +238,7 @@ class Summary:
 
     def bests(self, among: Iterable[int] | None = None) -> list[int]:
         """The best configuration of each family in each setting, from the best down."""
-        bests: dict[Any, int] = {}
+        bests: dict[Hashable, int] = {}
         for number in self.ranked(among):
             bests.setdefault((self.configs[number].family, self.configs[number].setting), number)
         return [*bests.values()]
@@ -318,7 +319,7 @@ class Summary:
 
     def _row(self, number: int, metric: str, value: Estimate) -> Row:
         config = self.configs[number]
-        labels = ["domain", "agent", "options", *["method"] * ("method" in self.dataset.coords)]
+        labels = [name for name in Configuration._fields[:4] if name in self.dataset.coords]
         return (
             {name: getattr(config, name) for name in labels}
             | {name: config.parameters.get(name) for name in self.swept}

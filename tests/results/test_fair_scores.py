@@ -92,6 +92,14 @@ def test_episodes_count_over_the_whole_run_and_get_no_mean_if_most_steps_were_cu
     assert "unfinished" in note(plots.scores(data, "episode_length"))
 
 
+def test_episodes_get_no_mean_if_the_unfinished_are_far_longer_than_any_that_finished(tmp_path):
+    """The true mean is 1 + 0.02 / 0.0002 = 101, and the steps over the episodes are below 2."""
+    spec = {"steps": 30, "seeds": 8, "record": ["episodes"], "domain": swamp(0.02, 0.0002)}
+    episodes = jo.sweeps.run(spec, tmp_path).episodes.values
+    assert 120 < episodes.sum() < 240
+    assert np.isnan([*means(tmp_path, "episode_length"), *means(tmp_path, "episode_return")]).all()
+
+
 def test_the_episodes_past_those_recorded_count_unless_some_are_chosen(tmp_path):
     spec = {"steps": 3000, "seeds": 2, "tasks": [8], "record": [{"name": "episodes", "count": 3}]}
     data = jo.sweeps.run(spec | {"domain": {"name": "open-grid", "rows": 3, "cols": 3}}, tmp_path)
@@ -144,6 +152,22 @@ def test_where_every_step_pays_the_same_the_episodes_are_the_measure(reward, bes
     assert "Episodes finished" in invoke("report", tmp_path)
     assert "Episodes finished" in (tmp_path / "table.tex").read_text()
     assert plots.scores(data).axes[0].get_xlabel() == "Episodes finished"
+
+
+def test_each_domain_of_a_sweep_gets_a_measure_that_tells_its_methods_apart(tmp_path):
+    spec = {"steps": 40_000, "seeds": 2, "tasks": 2, "agent": {"alpha": [0.1, 0.9]}}
+    data = jo.sweeps.run(spec | {"domain": ["mountain-car", "four-rooms"]}, tmp_path)
+    episodes, totals = means(tmp_path, "episodes"), means(tmp_path, "total_reward")
+    assert totals[:2] == [-40_000] * 2 and episodes[0] < episodes[1]
+    summary = Summary(data).of(None)
+    assert [score.mean for score in summary.scores] == [*episodes[:2], *totals[2:]]
+    assert 1 in summary.bests()
+    assert "Total reward (mountain-car: episodes finished)" in invoke("report", tmp_path)
+    assert "-40{,}000" not in (tmp_path / "table.tex").read_text()
+    assert pd.read_csv(tmp_path / "differences.csv")["mean"][0] == episodes[1] - episodes[0]
+
+    data.total_reward[:2] = 40_000  # as if the task were to last
+    assert 0 in Summary(data).of(None).bests()
 
 
 class FewBumps(Bumps):
