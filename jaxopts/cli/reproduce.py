@@ -2,29 +2,20 @@
 
 import contextlib
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from jaxopts.cli.printing import COUNT, carry_out, print_table
+from jaxopts.studies import STUDIES
 
-_STUDIES = (
-    "small-world",
-    "small-world-exponent",
-    "small-world-budget",
-    "small-world-theory",
-    "lifelong",
-    "option-planning",
-    "skills",
-    "leaderboard",
-)
 _MAX_DEFAULT_WORKERS = 4
 """A study is largely compilation, so more workers would add memory but little speed."""
 
 
 def reproduce(
     context: typer.Context,
-    study: Annotated[str, typer.Argument(help=f"One of: {', '.join(_STUDIES)}.")],
+    study: Annotated[str, typer.Argument(help=f"One of: {', '.join(STUDIES)}.")],
     out: Annotated[
         Path | None, typer.Option(help="The result folder.", show_default="results/STUDY")
     ] = None,
@@ -65,19 +56,20 @@ def reproduce(
     executor.warm_up("jaxopts.sweeps.running.simulate")
     from jaxopts.core.checks import check_count, plain_name, unknown
     from jaxopts.studies import runner
+    from jaxopts.studies.workspace import Workspace
 
     name = plain_name(study)
-    if name not in _STUDIES:
-        raise unknown("study", study, _STUDIES)
+    if name not in STUDIES:
+        raise unknown("study", study, STUDIES)
     for flag, count in (("--tasks", tasks), ("--agents", agents), ("--workers", workers)):
         check_count(flag, 1 if count is None else count)
     check_count("--seed", seed, 0, 2**32 - 1)
-    flags: dict[str, Any] = {"tasks": tasks, "agents": agents, "seed": seed, "quick": quick}
+    flags: dict[str, object] = {"tasks": tasks, "agents": agents, "seed": seed, "quick": quick}
     flags = {flag: value for flag, value in flags.items() if value}
     words = [flag if value is True else f"{flag}-{value}" for flag, value in flags.items()]
     folder = out or Path("results", "-".join([name, *words]))
     flags |= {flag: value for flag, value in (("method", method), ("domain", domain)) if value}
-    findings = runner.reproduce(name, flags, folder, executor, carry_out)
+    findings = runner.reproduce(name, flags, Workspace(folder, executor, carry_out))
     for table in findings.tables:
         print(f"\n{table.title}")
         print_table(table.header, table.rows, table.text_columns)

@@ -4,15 +4,17 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import networkx as nx
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection
 from matplotlib.ticker import MaxNLocator
 from scipy import sparse
+from scipy.sparse import csgraph
 
 from jaxopts.domains.domain import Domain
-from jaxopts.graph.layout import layout
-from jaxopts.plots.style import BLUE, NUMBERS, ORANGE, PLAIN
+from jaxopts.plots.style import BLUE, NUMBERS, ORANGE, PLAIN, Keywords
 from jaxopts.results.wording import wrapped
 
 MAX_LAYERS = 16
@@ -20,7 +22,9 @@ MAX_LAYERS = 16
 _MAX_ARROW_SIDE = 64
 _MAX_NAMES, _MAX_ARROW_NODES, _MAX_NODES = 40, 300, 1000
 _WALL = "#3b3b3b"
-_IN_DATA_UNITS: Any = {"angles": "xy", "scale_units": "xy", "scale": 1, "units": "xy"}
+_JUMP = {"arrowstyle": "-|>", "connectionstyle": "arc3,rad=0.15", "shrinkA": 0, "shrinkB": 0}
+_JUMP |= {"color": BLUE, "linewidth": 0.8, "alpha": 0.7, "mutation_scale": 8}
+_IN_DATA_UNITS: Keywords = {"angles": "xy", "scale_units": "xy", "scale": 1, "units": "xy"}
 
 
 class Chart:
@@ -30,7 +34,7 @@ class Chart:
         cells: [S, 2] each state's row and column, which are negative if it is off the map.
         ground: one state of each cell.
         layers: the states of each layer.
-        detailed: whether there is room for arrows and words.
+        detailed: whether arrows and words fit.
         note: what a reader must be told of the chart.
     """
 
@@ -60,7 +64,7 @@ class Chart:
         """The inches that each of some panels takes."""
         width = 4.6 if panels == 1 else 2.4
         tallness = float(np.clip(self.shape[0] / self.shape[1], 0.25, 1.5))
-        return width, 0.85 * width * tallness + 0.4 * (panels > 1)
+        return width, 0.85 * width * tallness + (0.4 if panels > 1 else 0)
 
     def merged(self, values: np.ndarray) -> np.ndarray:
         """For each state of `ground`, the sum of `values` [S] over its cell."""
@@ -68,7 +72,7 @@ class Chart:
 
     def layer_name(self, layer: np.ndarray) -> str:
         """What tells a layer from the others, if there are any."""
-        by_number = f"states {', '.join(map(str, layer[:2]))}, …" * (len(self.layers) > 1)
+        by_number = f"states {', '.join(map(str, layer[:2]))}, …" if len(self.layers) > 1 else ""
         return self._names.get(layer[0], by_number)
 
     def inks(self, brightness: np.ndarray) -> np.ndarray:
@@ -79,7 +83,9 @@ class Chart:
         """Paints every state white."""
         self.paint(axes, self.ground, np.ones(len(self.ground)), cmap="gray", vmin=0, vmax=1)
 
-    def paint(self, axes: Axes, states: np.ndarray, values: np.ndarray, **style: Any) -> Any:
+    def paint(
+        self, axes: Axes, states: np.ndarray, values: np.ndarray, **style: Any
+    ) -> ScalarMappable:
         """Colours the cells of some states, and all other cells as walls."""
         picture = np.full(self.shape, np.nan)
         picture[tuple(self.cells[states].T)] = values
@@ -93,7 +99,12 @@ class Chart:
         return axes.imshow(picture, interpolation="nearest", **style)
 
     def point(
-        self, axes: Axes, states: np.ndarray, actions: np.ndarray, colour: Any, spokes: bool = False
+        self,
+        axes: Axes,
+        states: np.ndarray,
+        actions: np.ndarray,
+        colour: str | np.ndarray,
+        spokes: bool = False,
     ) -> None:
         """An arrow for each state's action, or a dot for one that doesn't move.
 
@@ -102,7 +113,7 @@ class Chart:
         if self.detailed and len(states):
             rows, columns = self.cells[states].T
             down, right = (0.45 if spokes else 0.6) * self._headings()[actions].T
-            shape: Any = {"pivot": "middle", "width": 0.07, "headwidth": 4, "minlength": 3}
+            shape: Keywords = {"pivot": "middle", "width": 0.07, "headwidth": 4, "minlength": 3}
             shape |= {"pivot": "tail", "width": 0.035} if spokes else {}
             axes.quiver(columns, rows, right, down, color=colour, **_IN_DATA_UNITS, **shape)
 
@@ -170,7 +181,7 @@ class GraphChart(Chart):
         moves = np.nonzero(self._chances * (self._successors != states[:, None, None]))
         self._edges = np.unique(np.sort([moves[0], self._successors[moves]], axis=0), axis=1)
         graph = sparse.csr_array((np.ones(self._edges.shape[1]), self._edges), (len(states),) * 2)
-        places = layout(graph)[:, ::-1]
+        places = _layout(graph)[:, ::-1]
         self.world, self.note, self.layers = world, "", [states]
         self.detailed = len(states) <= _MAX_ARROW_NODES
         self.ground, self._names, self.cells = states, {}, places - places.min(axis=0)
@@ -182,7 +193,9 @@ class GraphChart(Chart):
     def inks(self, brightness: np.ndarray) -> np.ndarray:
         return np.full(len(brightness), "black")
 
-    def paint(self, axes: Axes, states: np.ndarray, values: np.ndarray, **style: Any) -> Any:
+    def paint(
+        self, axes: Axes, states: np.ndarray, values: np.ndarray, **style: Any
+    ) -> ScalarMappable:
         """Colours the nodes of some states. The first coat also draws the edges and the names."""
         inches = axes.bbox.width / axes.figure.dpi
         across = float(
@@ -197,11 +210,16 @@ class GraphChart(Chart):
             if len(self.cells) <= _MAX_NAMES and inches > 3:
                 self._name(axes, across)
         rows, columns = self.cells[states].T
-        look: Any = {"edgecolors": "0.4", "linewidths": across / 30, "zorder": 3} | style
+        look: Keywords = {"edgecolors": "0.4", "linewidths": across / 30, "zorder": 3} | style
         return axes.scatter(columns, rows, across**2, np.asarray(values, float), **look)
 
     def point(
-        self, axes: Axes, states: np.ndarray, actions: np.ndarray, colour: Any, spokes: bool = False
+        self,
+        axes: Axes,
+        states: np.ndarray,
+        actions: np.ndarray,
+        colour: str | np.ndarray,
+        spokes: bool = False,
     ) -> None:
         """An arrow toward the other state that each action most likely leads to."""
         ends = self._successors[states, actions]
@@ -210,14 +228,18 @@ class GraphChart(Chart):
         if self.detailed and len(states):
             rows, columns = self.cells[states].T
             down, right = 0.62 * (self.cells[ends] - self.cells[states]).T
-            shape: Any = {"width": min(0.05, max(self.shape) / 200), "headwidth": 4.5, "zorder": 2}
+            shape: Keywords = {
+                "width": min(0.05, max(self.shape) / 200),
+                "headwidth": 4.5,
+                "zorder": 2,
+            }
             axes.quiver(columns, rows, right, down, color=colour, **_IN_DATA_UNITS, **shape)
 
     def _name(self, axes: Axes, across: float) -> None:
         labels = self.world.labels
         for state, (row, column) in enumerate(self.cells):
             name = wrapped(str(state if labels is None else labels[state]), 16)
-            look: Any = {"ha": "center", "va": "bottom", "size": 6.5, "color": "0.25"} | PLAIN
+            look: Keywords = {"ha": "center", "va": "bottom", "size": 6.5, "color": "0.25"} | PLAIN
             axes.annotate(name, (column, row), (0, across / 2), textcoords="offset points", **look)
 
 
@@ -227,17 +249,29 @@ def chart_of(world: Domain) -> Chart:
     return GraphChart(world) if is_graph else Chart(world)
 
 
+def _layout(graph: sparse.csr_array) -> np.ndarray:
+    """[S, 2] places whose distances follow the hops (Kamada and Kawai), wider than they are high.
+
+    They start from the Laplacian's eigenvectors, so that a graph always gets the same places.
+    """
+    hops = csgraph.shortest_path(graph, directed=False, unweighted=True)
+    if len(hops) < 3 or not graph.nnz:
+        return np.column_stack([np.arange(len(hops)), np.zeros(len(hops))])
+    hops[np.isinf(hops)] = hops[np.isfinite(hops)].max() + 1
+    vectors = np.linalg.eigh(csgraph.laplacian((graph + graph.T).toarray()))[1][:, 1:3]
+    start = hops.max() / 2 * vectors / abs(vectors).max()
+    start += np.random.default_rng(0).normal(0, 0.1, start.shape)  # twins must come apart
+    distances = {state: dict(enumerate(row)) for state, row in enumerate(hops)}
+    found = nx.kamada_kawai_layout(range(len(hops)), distances, dict(enumerate(start)))
+    places = np.array([*found.values()])
+    edge = np.median(np.linalg.norm(np.subtract(*places[np.array(graph.nonzero())]), axis=1))
+    return places @ np.linalg.svd(places, full_matrices=False)[2].T / edge
+
+
 def draw_jumps(axes: Axes, starts: np.ndarray, ends: np.ndarray) -> None:
     """A curved arrow from each of the cells `starts` [N, 2] to its cell in `ends`."""
-    style: dict[str, Any] = {
-        "arrowstyle": "-|>",
-        "connectionstyle": "arc3,rad=0.15",
-        "shrinkA": 0,
-        "shrinkB": 0,
-    }
-    style |= {"color": BLUE, "linewidth": 0.8, "alpha": 0.7, "mutation_scale": 8}
     for start, end in zip(starts[:, ::-1], ends[:, ::-1], strict=True):
         if min(*start, *end) >= 0:
-            axes.annotate("", tuple(end), tuple(start), arrowprops=style)
+            axes.annotate("", tuple(end), tuple(start), arrowprops=_JUMP)
     rows, columns = starts[(starts >= 0).all(axis=1)].T
     axes.scatter(columns, rows, s=5, color=BLUE, zorder=4)

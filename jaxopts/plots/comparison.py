@@ -8,7 +8,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from jaxopts.plots.style import BAND, BARS, NUMBERS, PLAIN, colours, line_styles, logarithmic
+from jaxopts.plots.style import (
+    BAND,
+    BARS,
+    NUMBERS,
+    PLAIN,
+    Keywords,
+    Labelled,
+    colours,
+    line_styles,
+    logarithmic,
+)
 from jaxopts.results.statistics import Estimate
 from jaxopts.results.wording import wrapped
 
@@ -29,34 +39,17 @@ def compare(panels: Mapping[str, Sequence[Series]], x: str, y: str, log: str = "
     figure = Figure(figsize=(2 + max(4.8, 3.1 * len(panels)), 3.4))
     row = figure.subplots(1, len(panels), squeeze=False)[0]
     hues = colours(series.label for lines in panels.values() for series in lines)
-    styles, handles = dict(zip(hues, line_styles(hues.values()), strict=True)), dict[str, Any]()
+    styles = dict(zip(hues, line_styles(hues.values()), strict=True))
+    handles: dict[str, Any] = {}
     for axes, (title, lines) in zip(row, panels.items(), strict=True):
-        drawn = draw_series(axes, lines, [styles[series.label] for series in lines], log)
-        handles |= {line.get_label(): line for line in drawn}
+        artists = draw_series(axes, lines, [styles[series.label] for series in lines], log)
+        handles |= {str(line.get_label()): line for line in artists}
         axes.set(title=title, xlabel=x)
         axes.yaxis.set_major_formatter(NUMBERS)
         for name in log:
             logarithmic(axes, name, *getattr(axes.dataLim, f"interval{name}"))
     row[0].set_ylabel(y)
     figure.legend([*handles.values()], [*handles], loc="outside right center")
-    return figure
-
-
-def forest(panels: Mapping[str, Mapping[str, Mapping[str, Estimate]]], title: str) -> Figure:
-    """Differences from zero: a panel for each metric, a colour for each series, and named rows."""
-    first = next(iter(panels.values()))
-    names = [*dict.fromkeys(name for series in first.values() for name in series)]
-    figure = Figure(figsize=(2.2 + 2.6 * len(panels), 1.5 + 0.3 * len(names)))
-    row = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
-    for axes, (metric, lines) in zip(row, panels.items(), strict=True):
-        axes.axvline(0, color="0.6", linewidth=0.8)
-        for index, (label, values) in enumerate(lines.items()):
-            places = [names.index(name) + 0.3 * (index - (len(lines) - 1) / 2) for name in values]
-            draw_bars(axes, places, [*values.values()], colours(lines)[label], label)
-        axes.set_xlabel(metric)
-    name_rows(row[0], names)
-    figure.suptitle(title)
-    figure.legend(*row[0].get_legend_handles_labels(), loc="outside lower center", ncols=len(first))
     return figure
 
 
@@ -77,8 +70,8 @@ def name_rows(axes: Axes, names: Sequence[str]) -> None:
 
 
 def draw_series(
-    axes: Axes, lines: Sequence[Series], styles: Sequence[dict[str, Any]], log: str = ""
-) -> list[Any]:
+    axes: Axes, lines: Sequence[Series], styles: Sequence[Keywords], log: str = ""
+) -> list[Labelled]:
     """Draws lines, each a little to the right of the last so that their bars stay apart.
 
     `log` names the logarithmic axes. If both are, the lines are power laws and stay in place, since
@@ -88,12 +81,13 @@ def draw_series(
     places = np.unique(np.concatenate([[], *xs]))
     gaps = np.diff(np.log(places) if "x" in log else places)
     step = min(gaps.sum() / 42, 0.6 * np.median(gaps) / len(xs)) if len(gaps) else 0.03
-    step *= log != "xy"
-    shifts, handles = iter(step * (np.arange(len(xs)) - (len(xs) - 1) / 2)), list[Any]()
+    if log == "xy":
+        step = 0
+    shifts, handles = iter(step * (np.arange(len(xs)) - (len(xs) - 1) / 2)), list[Labelled]()
     for (label, x, y, published), style in zip(lines, styles, strict=True):
         (mean, margin), colour = _columns(y), style["color"]
         printed, faint = np.array(published, float), f"{label}, published"
-        unmarked: Any = style | {"marker": "", "label": label}
+        unmarked: Keywords = style | {"marker": "", "label": label}
         if x is None:
             if np.isfinite(margin[0]):
                 axes.axhspan(mean[0] - margin[0], mean[0] + margin[0], color=colour, **BAND)

@@ -1,9 +1,8 @@
 """A measure over two swept parameters, as a heat map."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
@@ -43,7 +42,7 @@ def heat_map(
     x, y = (selection.parameter(summary, name) for name in (x, y))
     if x == y:
         raise ValueError(f"a heat map needs two different parameters, not {x} twice")
-    configs, cells = summary.configs, dict[Any, dict[Any, int]]()
+    configs, cells = summary.configs, dict[tuple, dict[tuple, int]]()
     named = [n for n in selection.candidates(summary, only) if {x, y} <= {*configs[n].parameters}]
     if not named:
         raise ValueError(f"none of the chosen configurations has both {x} and {y}")
@@ -62,17 +61,17 @@ def heat_map(
             heading = label(summary, min(cells[key].values()), [name for name, _ in key[1]])
             across, up = (capital(parameter_words(name)) for name in (x, y))
             leftmost = bool(axes.get_position().x0 == panels[0].get_position().x0)
-            name_axes(axes, wrapped(heading, 30), across, up * leftmost)
+            name_axes(axes, wrapped(heading, 30), across, up if leftmost else "")
         colour_bar(image, panels, capital(summary.words))
         tuned = sum(map(len, cells.values())) < len(named)
-        how = f": in each cell, the one with the {selection.superlative(summary)}" * tuned
+        how = f": in each cell, the one with the {selection.superlative(summary)}" if tuned else ""
         footnote(panels, selection.showing(summary, len(shown), how), why_no_mean(summary, shown))
     return figure_of(panels[0])
 
 
 def _panel(
-    axes: Axes, summary: Summary, cells: dict[Any, int], names: tuple[str, str], scale: Normalize
-) -> Any:
+    axes: Axes, summary: Summary, cells: dict[tuple, int], names: tuple[str, str], scale: Normalize
+) -> ScalarMappable:
     xs, ys = (sorted(set(values)) for values in zip(*cells, strict=True))
     means = np.full((len(ys), len(xs)), np.nan)
     for (x, y), number in cells.items():

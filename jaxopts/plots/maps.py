@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LinearSegmentedColormap, ListedColormap, LogNorm, Normalize
 from matplotlib.figure import Figure
 
@@ -16,15 +17,23 @@ from jaxopts.domains.domain import Domain, as_domain, goal_states
 from jaxopts.engine.run import Run
 from jaxopts.engine.state import found_options, greedy_ranking, greedy_slots
 from jaxopts.planning.solve import Plan
-from jaxopts.plots.chart import MAX_LAYERS, Chart, chart_of, draw_jumps
-from jaxopts.plots.option_paths import action_of, chance_of_ending, likeliest_ends
-from jaxopts.plots.style import BLUE, ORANGE, PLAIN, canvas, colour_bar, figure_of, footnote
+from jaxopts.plots.chart import MAX_LAYERS, Chart, chart_of
+from jaxopts.plots.option_paths import action_of, chance_of_ending, draw_ends
+from jaxopts.plots.style import (
+    BLUE,
+    ORANGE,
+    Keywords,
+    canvas,
+    colour_bar,
+    figure_of,
+    footnote,
+    name_panel,
+)
 from jaxopts.results.selection import Only
-from jaxopts.results.state_tables import state_tables
-from jaxopts.results.wording import wrapped
+from jaxopts.results.state_tables import StateData, state_tables
 
 _MAX_OPTION_PANELS = 12
-_SHADES: Any = {"cmap": ListedColormap(["white", "#cfe6f5"]), "vmin": 0, "vmax": 1}
+SHADES: Keywords = {"cmap": ListedColormap(["white", "#cfe6f5"]), "vmin": 0, "vmax": 1}
 _ENDINGS = LinearSegmentedColormap.from_list("endings", ["white", "#F0B35A"])
 
 
@@ -33,7 +42,7 @@ def domain(world: Domain | MDP, *, ax: Axes | None = None) -> Figure:
     chart = chart_of(world := as_domain(world))
     mdp, states = jax.device_get(world.dynamics), chart.ground
     with canvas(ax, chart.size(1)) as (axes,):
-        chart.paint(axes, states, chart.merged(mdp.start) > 0, **_SHADES)
+        chart.paint(axes, states, chart.merged(mdp.start) > 0, **SHADES)
         if world.default_goal is not None:
             chart.mark(axes, np.asarray(world.default_goal))
         unusual = (mdp.rewards != np.median(mdp.rewards)) & (mdp.probabilities > 0)
@@ -45,7 +54,7 @@ def domain(world: Domain | MDP, *, ax: Axes | None = None) -> Figure:
 
 def visits(
     world: Domain | MDP,
-    data: Any,
+    data: StateData,
     *,
     only: Only = None,
     best: bool | None = None,
@@ -66,17 +75,16 @@ def visits(
         for axes, name, own in zip(panels, tables, counts, strict=True):
             chart.floor(axes)
             image = chart.paint(axes, states[own > 0], own[own > 0], norm=scale)
-            _head(axes, name)
+            name_panel(axes, name)
         colour_bar(image, panels, "Visits")
-        footnote(
-            panels, note, "No step was taken from a white state." * (not counts.all()), chart.note
-        )
+        unvisited = "" if counts.all() else "No step was taken from a white state."
+        footnote(panels, note, unvisited, chart.note)
     return figure_of(panels[0])
 
 
 def values(
     world: Domain | MDP,
-    data: Any,
+    data: Plan | StateData,
     options: OptionSet | None = None,
     *,
     goal: Any = None,
@@ -126,11 +134,14 @@ def values(
             if slots is not None:
                 _policy(axes, chart, options, live, slots[live], scale(tables[name][live]))
             chart.mark(axes, np.intersect1d(layer, goals))
-            _head(axes, name, chart.layer_name(layer))
+            name_panel(axes, name, chart.layer_name(layer))
         colour_bar(image, panels, "Value")
-        cut = f"Showing {len(shown)} of {len(sheets):,} panels." * (len(shown) < len(sheets))
-        picks = slots is not None and bool((slots[acts] >= world.num_actions).any())
-        footnote(panels, note, cut, "Orange marks where an option is chosen." * picks, chart.note)
+        notes = [note]
+        if len(shown) < len(sheets):
+            notes.append(f"Showing {len(shown)} of {len(sheets):,} panels.")
+        if slots is not None and (slots[acts] >= world.num_actions).any():
+            notes.append("Orange marks where an option is chosen.")
+        footnote(panels, *notes, chart.note)
     return figure_of(panels[0])
 
 
@@ -158,8 +169,8 @@ def options(
         notes = []
         if overview:
             chart.floor(panels[0])
-            _jumps(panels[0], chart, options, numbers[single], states[single])
-            _head(panels[0], "Options with one start" * (count > 1))
+            draw_ends(panels[0], chart, options, numbers[single], states[single])
+            name_panel(panels[0], "Options with one start" if count > 1 else "")
             notes.append("A curved arrow leads from an option's start to its likeliest end.")
         for axes, each in zip(panels[overview:], shown, strict=True):
             image = _option(axes, chart, options, each)
@@ -174,23 +185,7 @@ def options(
     return figure_of(panels[0])
 
 
-def choices(world: Domain, options: OptionSet, title: str) -> Figure:
-    """The primitives on offer, beside an arrow from each start of an option to its end."""
-    chart, menu = chart_of(world), np.asarray(options.menu)
-    is_goal = np.isin(chart.ground, world.goals) & (len(world.goals) < world.num_states / 2)
-    with canvas(None, chart.size(1), 2) as (left, right):
-        names = "Primitive actions", "Options, to their likeliest ends"
-        for axes, name in zip((left, right), names, strict=True):
-            chart.paint(axes, chart.ground, is_goal, **_SHADES)
-            _head(axes, name)
-        states, actions = np.nonzero(world.dynamics.available & options.primitives)
-        chart.point(left, states, actions, "black", spokes=True)
-        _jumps(right, chart, options, menu[menu != EMPTY], np.nonzero(menu != EMPTY)[0])
-        figure_of(left).suptitle(title)
-    return figure_of(left)
-
-
-def _option(axes: Axes, chart: Chart, options: OptionSet, number: int) -> Any:
+def _option(axes: Axes, chart: Chart, options: OptionSet, number: int) -> ScalarMappable:
     can_start = (np.asarray(options.menu) == number).any(axis=1)
     beta = chance_of_ending(options, number, np.arange(len(can_start)))
     # The layer in which the option both starts and ends, if there is one.
@@ -202,7 +197,7 @@ def _option(axes: Axes, chart: Chart, options: OptionSet, number: int) -> Any:
     chart.point(axes, acting, action_of(chart.world, options, number, acting), inks)
     if not chart.detailed:
         chart.dot(axes, layer[can_start[layer]], BLUE)
-    _head(axes, f"Option {number}", chart.layer_name(layer))
+    name_panel(axes, f"Option {number}", chart.layer_name(layer))
     return image
 
 
@@ -239,16 +234,3 @@ def _policy(
         chart.world, options, menu[states[picks], columns[picks]], states[picks]
     )
     chart.point(axes, states, actions, inks)
-
-
-def _jumps(
-    axes: Axes, chart: Chart, options: OptionSet, numbers: np.ndarray, starts: np.ndarray
-) -> None:
-    ends = likeliest_ends(chart.world, options, numbers, starts)
-    draw_jumps(axes, chart.cells[starts], chart.cells[ends])
-
-
-def _head(axes: Axes, *names: str) -> None:
-    if text := ", ".join(filter(None, names)):
-        width = max(18, int(17 * axes.bbox.width / axes.figure.dpi))
-        axes.set_title(wrapped(text, width), fontsize=9, **PLAIN)

@@ -1,6 +1,6 @@
 """The figures of a measure. Bands and bars are 95% intervals."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,16 @@ from matplotlib.ticker import MaxNLocator
 
 from jaxopts.plots import style
 from jaxopts.plots.comparison import Series, draw_bars, draw_series, name_rows
-from jaxopts.plots.style import BAND, NUMBERS, PLAIN, canvas, figure_of, footnote, name_axes
+from jaxopts.plots.style import (
+    BAND,
+    NUMBERS,
+    PLAIN,
+    Labelled,
+    canvas,
+    figure_of,
+    footnote,
+    name_axes,
+)
 from jaxopts.results import selection, wording
 from jaxopts.results.curves import mean_curve, own_axis
 from jaxopts.results.measures import TOTAL
@@ -34,6 +43,8 @@ MAX_ROWS = 40
 _MAX_LINES, _MAX_TICKS = 12, 10
 _FEW_LINES = 4
 _SIZE = (5.7, 2.7)
+_CUT = "A curve stops at the last episode that all of its runs finished."
+_STOPPED = "A run stays level once it has used up its episodes."
 
 
 def curves(
@@ -82,14 +93,8 @@ def curves(
         y = Estimate(*map(np.concatenate, zip(*(curve.y for curve in found), strict=True)))
         if measure == "episode_length":
             _spread(axes, y)
-        footnote(
-            [axes],
-            note,
-            "A curve stops at the last episode that all of its runs finished."
-            * any(curve.cut for curve in found),
-            _why_gaps(summary, shown, y),
-            "A run stays level once it has used up its episodes." * stopped,
-        )
+        cut = _CUT if any(curve.cut for curve in found) else ""
+        footnote([axes], note, cut, _why_gaps(summary, shown, y), _STOPPED if stopped else "")
     return figure_of(axes)
 
 
@@ -130,7 +135,7 @@ def scores(
             y = [summary.scores[number] for _, number in points]
             series.append(Series(label(summary, group[0], others), x, y))
         looks = style.line_styles(_colours_of(summary, [group[0] for group in groups]))
-        lines = draw_series(axes, series, looks, "x" * (axes.get_xscale() == "log"))
+        lines = draw_series(axes, series, looks, "x" if axes.get_xscale() == "log" else "")
         _finish(axes, lines, title(summary, shown), parameter_words(name), words)
         footnote([axes], note, why_no_mean(summary, shown))
     return figure_of(axes)
@@ -155,8 +160,8 @@ def differences(
     pairs = selection.baselines(summary, shown, baseline)
     if not pairs:
         raise ValueError("no other configuration has the same states and goals as the baseline")
-    alone = len(set(shown) - {*pairs, *pairs.values()})
-    note += f" {alone} with no baseline on the same tasks are left out." * bool(alone)
+    if alone := len(set(shown) - {*pairs, *pairs.values()}):
+        note += f" {alone} with no baseline on the same tasks are left out."
     gaps = {number: summary.difference(number, base) for number, base in pairs.items()}
     words = f"difference in {summary.words} from {baseline_words(summary, pairs)}"
     notes = [note.strip(), why_no_mean(summary, [*pairs, *pairs.values()])]
@@ -218,14 +223,14 @@ def _lines(
     if name.startswith("domain."):  # another domain is no baseline
         named = [n for n in named if name in configs[n].parameters]
     others = [other for other in summary.swept if other != name]
-    lines: dict[Any, list[int]] = {}
+    lines: dict[Hashable, list[int]] = {}
     for number in selection.leaders(summary, named):
         key = configs[number].family, *map(configs[number].parameters.get, others)
         lines.setdefault(key, []).append(number)
     kept, how = [*lines.values()], ""
     crowded = len(named) > selection.FEW and len(kept) > _FEW_LINES
     if crowded if best is None else best:
-        firsts: dict[Any, list[int]] = {}
+        firsts: dict[Hashable, list[int]] = {}
         for line in kept:
             config = configs[line[0]]
             setting = [item for item in config.setting[1:] if item[0] != name]
@@ -247,8 +252,8 @@ def _scale(axes: Axes, texts: Mapping[Any, str]) -> dict[Any, float]:
         spans_decades = places[0] > 0 and places[-1] >= 30 * places[0]
         log = spans_decades and np.median(places) < 0.25 * places[-1]
         places = np.log(places) if log else places
-        roomy = (np.diff(places) >= np.ptp(places) / 12).all()
-        if roomy or len(values) > _MAX_TICKS:
+        well_spaced = (np.diff(places) >= np.ptp(places) / 12).all()
+        if well_spaced or len(values) > _MAX_TICKS:
             if log:
                 style.logarithmic(axes, "x", values[0], values[-1])
             if len(values) <= _MAX_TICKS:
@@ -267,7 +272,7 @@ def _spread(axes: Axes, y: Estimate) -> None:
         axes.set_ylim(0.7 * low, 1.5 * high)
 
 
-def _finish(axes: Axes, lines: Sequence[Any], heading: str, x: str, y: str) -> None:
+def _finish(axes: Axes, lines: Sequence[Labelled], heading: str, x: str, y: str) -> None:
     name_axes(axes, heading, capital(x), capital(y))
     axes.yaxis.set_major_formatter(NUMBERS)
     axes.grid(axis="y", color="0.92", linewidth=0.6)
@@ -275,5 +280,5 @@ def _finish(axes: Axes, lines: Sequence[Any], heading: str, x: str, y: str) -> N
     if not any(np.isfinite(np.asarray(line.get_ydata(), float)).any() for line in axes.lines):
         axes.text(0.5, 0.5, "no mean", transform=axes.transAxes, ha="center", color="0.4")
         axes.set(xticks=[], yticks=[])
-    if len(lines) > 1 or not lines[0].get_label().startswith("_child"):
+    if len(lines) > 1 or not str(lines[0].get_label()).startswith("_child"):
         style.legend(axes, lines)

@@ -1,19 +1,21 @@
 """What a figure needs to know of options: what they do, where they stop, and where they lead."""
 
-from typing import Any
-
 import numpy as np
+from matplotlib.axes import Axes
 
 from jaxopts.core.options import OptionSet
 from jaxopts.core.options.policies import policies_of
 from jaxopts.core.options.questions import form_of, shared_policies
 from jaxopts.domains.domain import Domain
 from jaxopts.planning.endings import walks
+from jaxopts.plots.chart import Chart, draw_jumps
 
 _TRIES, _MAX_STEPS = 9, 20_000
 
 
-def action_of(world: Domain, options: OptionSet, numbers: Any, states: Any) -> np.ndarray:
+def action_of(
+    world: Domain, options: OptionSet, numbers: int | np.ndarray, states: np.ndarray
+) -> np.ndarray:
     """The likeliest first action of each option in each state, by way of its likeliest callees."""
     rows, policy, _ = map(np.asarray, shared_policies(options))
     if form_of(options).plain:
@@ -25,10 +27,20 @@ def action_of(world: Domain, options: OptionSet, numbers: Any, states: Any) -> n
     return pick.clip(0)
 
 
-def chance_of_ending(options: OptionSet, numbers: Any, states: Any) -> np.ndarray:
+def chance_of_ending(
+    options: OptionSet, numbers: int | np.ndarray, states: np.ndarray
+) -> np.ndarray:
     """β of each option in each state."""
     rows, _, termination = map(np.asarray, shared_policies(options))
     return termination[rows[numbers], states].astype(float)
+
+
+def draw_ends(
+    axes: Axes, chart: Chart, options: OptionSet, numbers: np.ndarray, starts: np.ndarray
+) -> None:
+    """A curved arrow from a start of each of some options to its likeliest end from there."""
+    ends = likeliest_ends(chart.world, options, numbers, starts)
+    draw_jumps(axes, chart.cells[starts], chart.cells[ends])
 
 
 def likeliest_ends(

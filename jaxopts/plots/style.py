@@ -11,7 +11,10 @@ from pathlib import Path
 from typing import Any, cast
 
 import matplotlib as mpl
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.container import Container
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
@@ -28,10 +31,16 @@ _GAPS = ((4, 1.5), (1, 1.2), (5, 1.2, 1, 1.2), (9, 2), (4, 1, 1, 1, 1, 1))
 _DASHES = ["-", *((0, gaps) for gaps in _GAPS)]
 _MARKERS = "os^Dvx*"
 
-BAND: dict[str, Any] = {"alpha": 0.16, "linewidth": 0}
-BARS: dict[str, Any] = {"markersize": 3.5, "capsize": 1.5, "elinewidth": 0.8}
+Keywords = dict[str, Any]
+"""Arguments for one of matplotlib's functions."""
+
+Labelled = Artist | Container
+"""A line, or one with its error bars, as a legend names it."""
+
+BAND: Keywords = {"alpha": 0.16, "linewidth": 0}
+BARS: Keywords = {"markersize": 3.5, "capsize": 1.5, "elinewidth": 0.8}
 NUMBERS = FuncFormatter(lambda value, _: number(float(value)).replace("-", "−"))
-PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+PLAIN: Keywords = {"parse_math": False, "usetex": False}
 """Keeps a text as it is, whatever the settings of the user's own axes."""
 
 _SETTINGS: Any = {
@@ -64,7 +73,7 @@ class Sheet(Figure):
         return content.getvalue()
 
 
-def styled() -> Any:
+def styled() -> contextlib.AbstractContextManager[None]:
     """A context in which to draw and save figures."""
     return mpl.rc_context(_SETTINGS)
 
@@ -95,13 +104,13 @@ def figure_of(axes: Axes) -> Figure:
     return cast(Figure, cast(Any, axes.figure).figure)
 
 
-def colours(names: Iterable[Hashable], plain: Hashable = "none") -> dict[Any, str]:
+def colours(names: Iterable[Hashable], plain: Hashable = "none") -> dict[Hashable, str]:
     """A colour for each name, in order. Black is kept for the baseline, `plain`."""
     others = [name for name in dict.fromkeys(names) if name != plain]
     return {plain: "#000000"} | {n: _COLOURS[i % len(_COLOURS)] for i, n in enumerate(others)}
 
 
-def line_styles(hues: Iterable[str]) -> list[dict[str, Any]]:
+def line_styles(hues: Iterable[str]) -> list[Keywords]:
     """A style for a line of each colour. Lines of the same colour differ in dashes and markers."""
     seen, styles = Counter[str](), []
     for hue in hues:
@@ -119,20 +128,27 @@ def name_axes(axes: Axes, title: str | None = None, x: str = "", y: str = "") ->
     axes.set_ylabel(y, **PLAIN)
 
 
-def legend(axes: Axes, lines: Sequence[Any]) -> None:
+def name_panel(axes: Axes, *names: str) -> None:
+    """Writes those of some names that aren't empty over a panel, wrapped to its width."""
+    if text := ", ".join(filter(None, names)):
+        width = max(18, int(17 * axes.bbox.width / axes.figure.dpi))
+        axes.set_title(wrapped(text, width), fontsize=9, **PLAIN)
+
+
+def legend(axes: Axes, lines: Sequence[Labelled]) -> None:
     """Names the lines: beside the axes, or inside them if the layout is the user's."""
-    beside: Any = {"loc": "center left", "bbox_to_anchor": (1.02, 0.5)}
+    beside: Keywords = {"loc": "center left", "bbox_to_anchor": (1.02, 0.5)}
     place = beside if isinstance(axes.figure, Sheet) else {"fontsize": "small"}
     box = axes.legend(lines, ["?"] * len(lines), handlelength=2.8, **place)
     # Set afterwards, since a legend skips labels that begin with an underscore.
     for text, line in zip(box.get_texts(), lines, strict=True):
-        text.set(text=wrapped(line.get_label()), **PLAIN)
+        text.set(text=wrapped(str(line.get_label())), **PLAIN)
 
 
 def footnote(panels: Sequence[Axes], *sentences: str) -> None:
     """Says, under some panels, what a reader must know of them."""
     figure, text = figure_of(panels[0]), " ".join(filter(None, sentences))
-    look: Any = {"size": 7.5, "color": "0.3", "ha": "left"} | PLAIN
+    look: Keywords = {"size": 7.5, "color": "0.3", "ha": "left"} | PLAIN
     if text and isinstance(figure, Sheet):
         figure.supxlabel(textwrap.fill(text, int(17 * figure.get_figwidth())), x=0.01, **look)
     elif text:
@@ -142,7 +158,7 @@ def footnote(panels: Sequence[Axes], *sentences: str) -> None:
         axes.annotate(text, (0, 0), (0, -4), under, "offset points", va="top", **look)
 
 
-def colour_bar(image: Any, panels: Sequence[Axes], label: str) -> None:
+def colour_bar(image: ScalarMappable, panels: Sequence[Axes], label: str) -> None:
     """The scale that some panels share."""
     bar = figure_of(panels[0]).colorbar(image, ax=panels, shrink=0.8, aspect=25)
     bar.set_label(label, **PLAIN)

@@ -1,1 +1,1 @@
-"""Tables, plots and the HTML page."""
+"""A result folder's LaTeX table and HTML page."""

@@ -45,7 +45,7 @@ def escaped(text: str) -> str:
     """LaTeX that prints a text. A character that pdfLaTeX has no glyph for shows as its number."""
     text = unicodedata.normalize("NFC", " ".join(text.split()))
     pieces = [
-        _character(each) + "{}" * (each in "-," and following == each)
+        each + "{}" if each in "-," and following == each else _character(each)
         for each, following in zip(text, text[1:] + " ", strict=False)
     ]
     return "".join(pieces)
@@ -63,7 +63,8 @@ def table(summary: Summary, selection: Selection, baselines: dict[int, int]) -> 
     for name in summary.swept:
         values = [config.parameters.get(name) for config in configs]
         cells = ["" if value is None else value_words(summary, name, value) for value in values]
-        columns += [[*map(escaped, [brief(summary, name), *cells])]] * any(cells)
+        if any(cells):
+            columns.append([*map(escaped, [brief(summary, name), *cells])])
     columns.append(["Runs", *(f"{summary.runs[number]:,}" for number in shown)])
     means = _intervals({number: summary.scores[number] for number in shown})
     columns.append([escaped(capital(summary.words)), *means.values()])
@@ -104,7 +105,9 @@ def _intervals(values: dict[int, Estimate], sign: str = "") -> dict[int, str]:
     digits = max(0, 1 - math.floor(math.log10(sizes[len(sizes) // 2])))
 
     def cell(mean: float, margin: float) -> str:
-        text = f"{mean:{sign}z,.{digits}f}" + rf" \pm {margin:,.{digits}f}" * (margin == margin)
+        text = f"{mean:{sign}z,.{digits}f}"
+        if not math.isnan(margin):
+            text += rf" \pm {margin:,.{digits}f}"
         return "---" if math.isnan(mean) else f"${text.replace(',', '{,}')}$"
 
     return {key: cell(*pair) for key, pair in pairs.items()}

@@ -8,7 +8,7 @@ import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import jinja2
 import numpy as np
@@ -40,8 +40,15 @@ _MAX_ALL_PAIRS = 20
 _MAX_PAGE_ROWS = 200
 _MAX_HEAT_MAPS = 3
 
-_Drawn = tuple[str, str, Figure]
+_Captioned = tuple[str, str, Figure]
 """A figure after its file's stem and its caption."""
+
+
+class _Choice(TypedDict):
+    """The arguments that choose every figure's configurations."""
+
+    only: Only
+    best: bool | None
 
 
 def sweep_folders(folder: Path) -> list[Path]:
@@ -77,16 +84,16 @@ def write_report(
     comparisons = _comparisons(summary, tested, baseline)
     if comparisons:
         write_csv(folder / f"differences{suffix}.csv", comparisons)
-    figures, choice = [], dict[str, Any](only=only, best=best)
+    figures, choice = [], _Choice(only=only, best=best)
     named = candidates(summary, only)
-    drawn = itertools.chain(
+    captioned = itertools.chain(
         _measures(summary, choice),
         _parameters(summary, named, choice),
         _differences(summary, baseline, choice),
         _maps(summary, contents.experiment, named, best),
     )
     with styled():
-        for stem, caption, figure in drawn:
+        for stem, caption, figure in captioned:
             save(figure, folder / f"{stem}.png", folder / f"{stem}.pdf")
             picture = base64.b64encode((folder / f"{stem}.png").read_bytes()).decode()
             figures.append({"caption": caption, "png": picture})
@@ -111,7 +118,7 @@ def _comparisons(summary: Summary, tested: list[int], baseline: str | None) -> l
     return [row | {"p_holm": float(p)} for row, p in zip(rows, adjusted, strict=True)]
 
 
-def _measures(summary: Summary, choice: dict[str, Any]) -> Iterator[_Drawn]:
+def _measures(summary: Summary, choice: _Choice) -> Iterator[_Captioned]:
     """A figure of each measure, all with the configurations that the report's measure chose."""
     for name in dict.fromkeys([summary.measure, *summary.reported]):
         stem, draw = (
@@ -122,7 +129,7 @@ def _measures(summary: Summary, choice: dict[str, Any]) -> Iterator[_Drawn]:
         yield stem, caption, draw(summary, name, by=summary.measure, **choice)
 
 
-def _parameters(summary: Summary, named: list[int], choice: dict[str, Any]) -> Iterator[_Drawn]:
+def _parameters(summary: Summary, named: list[int], choice: _Choice) -> Iterator[_Captioned]:
     """The measure against each parameter that the named configurations vary, and some pairs."""
     measure, words = summary.measure, capital(summary.words)
     owns = [summary.configs[number].parameters for number in named]
@@ -143,9 +150,7 @@ def _parameters(summary: Summary, named: list[int], choice: dict[str, Any]) -> I
         yield f"heat-{_safe(x)}-{_safe(y)}{_suffix(summary)}", caption, figure
 
 
-def _differences(
-    summary: Summary, baseline: str | None, choice: dict[str, Any]
-) -> Iterator[_Drawn]:
+def _differences(summary: Summary, baseline: str | None, choice: _Choice) -> Iterator[_Captioned]:
     if not baselines(summary, select(summary, most=plots.MAX_ROWS, **choice).numbers, baseline):
         return
     figure = plots.differences(summary, summary.measure, baseline=baseline, **choice)
@@ -154,7 +159,7 @@ def _differences(
 
 def _maps(
     summary: Summary, experiment: Experiment, named: list[int], best: bool | None
-) -> Iterator[_Drawn]:
+) -> Iterator[_Captioned]:
     """The recorded visits and values in the first world, if it can be built from the folder."""
     for name in ("visits", "q"):
         having = with_record(summary, name, named)
@@ -176,10 +181,8 @@ def _world(experiment: Experiment, config: int) -> Domain | None:
     call = experiment.configs[config].domain
     if not isinstance(call, DomainFile):
         return open_world(call, Path()) if call.name in DOMAINS else None
-    if (
-        experiment.map_text is None
-        or sum(isinstance(each, DomainFile) for each in experiment.spec.domain) > 1
-    ):
+    files = sum(isinstance(each, DomainFile) for each in experiment.spec.domain)
+    if experiment.map_text is None or files > 1:
         return None
     with tempfile.TemporaryDirectory() as folder:
         name = f"map{Path(call.name).suffix}"

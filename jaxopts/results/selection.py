@@ -4,7 +4,7 @@ import contextlib
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -43,8 +43,8 @@ def select(summary: Summary, only: Only, best: bool | None, most: int | None = N
 
 def candidates(summary: Summary, only: Only) -> list[int]:
     """The configurations with runs that any of `only` names, or all of them."""
-    names: Any = [] if only is None else only
-    names = [*names] if np.iterable(names) and not isinstance(names, str) else [names]
+    is_list = np.iterable(only) and not isinstance(only, str)
+    names: list = [] if only is None else [*cast(Sequence, only)] if is_list else [only]
     for name in names:
         if not isinstance(name, str | int | np.integer):
             raise ValueError(f"a configuration is named by a label or a whole number, not {name!r}")
@@ -56,7 +56,7 @@ def candidates(summary: Summary, only: Only) -> list[int]:
 
 def leaders(summary: Summary, among: Iterable[int]) -> list[int]:
     """Configurations from the best down, but with the best of each family before the rest."""
-    ranked, firsts = summary.ranked(among), dict[Any, int]()
+    ranked, firsts = summary.ranked(among), dict[tuple[str, ...], int]()
     for number in ranked:
         firsts.setdefault(summary.configs[number].family, number)
     return [*dict.fromkeys([*firsts.values(), *ranked])]
@@ -72,7 +72,7 @@ def in_order(summary: Summary, numbers: Iterable[int]) -> list[int]:
 def showing(summary: Summary, count: int, how: str = "") -> str:
     """The sentence for a figure that shows `count` configurations."""
     total = len(summary.configs)
-    return f"Showing {count:,} of {total:,} configurations{how}." * (count < total)
+    return f"Showing {count:,} of {total:,} configurations{how}." if count < total else ""
 
 
 def superlative(summary: Summary) -> str:
@@ -143,7 +143,7 @@ def _named(summary: Summary, name: str | int, among: list[int]) -> list[int]:
     return among
 
 
-def _valued(summary: Summary, name: str, text: str) -> tuple[str, Any]:
+def _valued(summary: Summary, name: str, text: str) -> tuple[str, object]:
     """A parameter's full name, and the one of its values that a text stands for."""
     name = parameter(summary, name)
     values = dict.fromkeys(c.parameters[name] for c in summary.configs if name in c.parameters)

@@ -1,23 +1,26 @@
 """A number for each state, averaged over the runs of whatever a user hands to a map."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import numpy as np
 import xarray as xr
+from jax.typing import ArrayLike
 
 from jaxopts.domains.domain import Domain
 from jaxopts.engine.run import Run
 from jaxopts.records.counts import learnt_values
+from jaxopts.results.runs import Data
 from jaxopts.results.selection import Only, candidates, select
 from jaxopts.results.summary import Summary
 from jaxopts.results.wording import label
+
+StateData = Data | ArrayLike | Mapping[str, ArrayLike]
 
 _MAX_PANELS = 12
 
 
 def state_tables(
-    world: Domain, data: Any, name: str, only: Only, best: bool | None
+    world: Domain, data: StateData, name: str, only: Only, best: bool | None
 ) -> tuple[dict[str, np.ndarray], str]:
     """[S] the mean of "visits", or of the highest "q", by label; and a note on what is shown."""
     if isinstance(data, xr.Dataset | Summary):
@@ -89,4 +92,4 @@ def _recorded_runs(summary: Summary, name: str, number: int) -> Iterator[np.ndar
 
 def _averaged(counts: set[int]) -> str:
     runs = " to ".join(f"{count:,}" for count in sorted({min(counts), max(counts)}))
-    return f"Means of {runs} runs." * (runs != "1")
+    return f"Means of {runs} runs." if runs != "1" else ""

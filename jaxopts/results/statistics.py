@@ -64,6 +64,18 @@ def estimate(
         return Estimate(mean, np.sqrt(total) / tasks, freedom)
 
 
+def mean_of(runs: np.ndarray) -> Estimate:
+    """The mean of independent `runs` [N, ...]."""
+    return estimate(runs[None])
+
+
+def unpaired_difference(first: Estimate, second: Estimate, factor: float = 1) -> Estimate:
+    """`factor` times one mean, less another of independent runs, with the fewer degrees."""
+    error = np.hypot(factor * first.error, second.error)
+    freedom = np.minimum(first.freedom, second.freedom)
+    return Estimate(factor * first.mean - second.mean, error, freedom)
+
+
 def _crossed(scores: np.ndarray, set_size: int, drawn_tasks: bool) -> Estimate:
     tasks, present = estimate(scores, drawn_tasks=True), ~np.isnan(scores)
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -89,18 +101,6 @@ def linearised_ratio(amounts: np.ndarray, counts: np.ndarray, done: np.ndarray) 
 
     ratio = mean(amounts) / mean(counts)
     return ratio + (amounts - ratio * counts) / mean(counts)
-
-
-def without_task_effects(scores: np.ndarray, tasks: np.ndarray) -> np.ndarray:
-    """Scores as if all their tasks were equally hard, around the mean of the tasks' means.
-
-    Groups of runs with different tasks can then serve as replicates. A task's own mean takes up
-    some of its runs' spread, so the rest is widened by as much.
-    """
-    numbers = np.unique(tasks, return_inverse=True)[1].reshape(scores.shape)
-    means = np.bincount(numbers.ravel(), scores.ravel()) / np.bincount(numbers.ravel())
-    widening = np.sqrt(scores.size / (scores.size - len(means)))
-    return means.mean() + widening * (scores - means[numbers])
 
 
 def holm(p_values: np.ndarray) -> np.ndarray:

@@ -4,7 +4,6 @@ import math
 import re
 import textwrap
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -76,11 +75,8 @@ def label(
 ) -> str:
     """What tells a configuration from the others, by the named or else all swept parameters."""
     config = summary.configs[number]
-    words = [
-        getattr(config, kind)
-        for kind in ("domain", *["agent"] * (not config.method))
-        if len(summary.labels[kind]) > 1
-    ]
+    kinds = ["domain"] if config.method else ["domain", "agent"]
+    words = [getattr(config, kind) for kind in kinds if len(summary.labels[kind]) > 1]
     short = [name.rpartition(".")[2] for name in summary.swept]
     values = [
         f"{brief(summary, name) if symbols else end if short.count(end) == 1 else name}="
@@ -96,10 +92,11 @@ def baseline_words(summary: Summary, baselines: Mapping[int, int]) -> str:
     configs = [summary.configs[number] for number in baselines.values()]
     shared = [n for n in summary.swept if len({c.parameters.get(n) for c in configs}) == 1]
     names = dict.fromkeys(label(summary, number, shared) for number in baselines.values())
-    return " or ".join(names) + " in the same setting" * (len({*baselines.values()}) > 1)
+    words = " or ".join(names)
+    return f"{words} in the same setting" if len({*baselines.values()}) > 1 else words
 
 
-def value_words(summary: Summary, name: str, value: Any) -> str:
+def value_words(summary: Summary, name: str, value: object) -> str:
     """A parameter's value. Of a schedule it keeps only what tells it from the sweep's others."""
     if not (isinstance(value, str) and _SCHEDULE.fullmatch(value)):
         return str(value).removesuffix(".0") if isinstance(value, float) else str(value)

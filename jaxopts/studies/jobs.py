@@ -4,9 +4,8 @@ import abc
 import contextlib
 import json
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import jax
 import xarray as xr
@@ -31,7 +30,7 @@ class Job(abc.ABC):
 
     runs: int
     steps: int
-    shape: Any
+    shape: Hashable
     import_paths: tuple[str, ...]
     shard_count = 1
 
@@ -48,24 +47,23 @@ class Jobs:
     """Some jobs, by the paths of their files, as a schedule of those that are still to be done."""
 
     def __init__(self, jobs: Mapping[Path, Job], executor: Executor) -> None:
-        self._executor, self._results = executor, {p: _stored(p, job) for p, job in jobs.items()}
-        self._todo = {job: path for path, job in jobs.items() if self._results[path] is None}
+        self._executor, self._paths = executor, [*jobs]
+        self._todo = {job: path for path, job in jobs.items() if not _is_stored(path, job)}
         self.runs, self.steps = sum(j.runs for j in self._todo), sum(j.steps for j in self._todo)
         self.workers = min(executor.workforce.workers, len(self._todo))
         self.gpus = executor.workforce.gpus
 
-    def carry_out(self, advance: Callable[[int], None] = lambda runs: None) -> list[Any]:
+    def carry_out(self, advance: Callable[[int], None] = lambda runs: None) -> list[xr.Dataset]:
         """Computes and stores what is missing, telling `advance` of each, and gives all results."""
         with contextlib.closing(self._executor):
             for job, result in computed([*self._todo], self._executor):
                 path = self._todo[job]
-                self._results[path] = result
                 result.attrs |= {"format_version": _FORMAT_VERSION, **_origin(job)}
                 result.attrs["checksum"] = _checksum(result)
                 path.parent.mkdir(exist_ok=True)
                 write_netcdf(path, result)
                 advance(job.runs)
-        return [*self._results.values()]
+        return [*map(read_result, self._paths)]
 
 
 def read_result(path: Path) -> xr.Dataset:
@@ -81,12 +79,11 @@ def read_result(path: Path) -> xr.Dataset:
     return result
 
 
-def _stored(path: Path, job: Job) -> xr.Dataset | None:
-    """The job's result, unless the file holds one of other settings, steps or code."""
+def _is_stored(path: Path, job: Job) -> bool:
+    """Whether the file holds the job's result, and not one of other settings, steps or code."""
     if job.import_paths or not path.exists():
-        return None
-    result = read_result(path)
-    return result if all(result.attrs.get(k) == own for k, own in _origin(job).items()) else None
+        return False
+    return _origin(job).items() <= read_result(path).attrs.items()
 
 
 def _origin(job: Job) -> dict[str, str | int]:

@@ -1,20 +1,15 @@
 """Runs a study in its folder."""
 
-import importlib
-import inspect
 import json
-from collections.abc import Callable, Mapping
+import pkgutil
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
-
-import xarray as xr
 
 from jaxopts.core.files import check_version, read_text, write_atomically, write_csv, write_netcdf
 from jaxopts.plots.style import save, styled
-from jaxopts.studies.jobs import Jobs
-from jaxopts.studies.study import Findings
-from jaxopts.sweeps.running.executors import Executor
-from jaxopts.sweeps.running.runner import Schedule, open_sweep
+from jaxopts.studies import STUDIES
+from jaxopts.studies.study import Findings, Study
+from jaxopts.studies.workspace import Workspace
 from jaxopts.sweeps.store.folder import check_vacant, unless_read_only
 
 _RECORD, _FORMAT_VERSION = "study.json", 1
@@ -23,40 +18,21 @@ _CHOICES = ("method", "domain")
 """These flags only choose among a folder's jobs, so they may change from one call to the next."""
 
 
-def reproduce(
-    name: str,
-    flags: Mapping[str, Any],
-    folder: Path,
-    executor: Executor,
-    carry_out: Callable[[Schedule | Jobs], list[xr.Dataset]],
-) -> Findings:
-    """Computes what the folder lacks, each sweep in a subfolder, and writes the study's files."""
-    study = importlib.import_module(f"jaxopts.studies.{name.replace('-', '_')}")
-    stages: dict[str, Any] = {
-        s: getattr(study, s, lambda: {}) for s in ("specs", "jobs", "measure")
-    }
-    taken = {stage: inspect.signature(call).parameters.keys() for stage, call in stages.items()}
-    for flag in flags.keys() - set().union(*taken.values()):
+def reproduce(name: str, flags: Mapping[str, object], workspace: Workspace) -> Findings:
+    """Runs one of `STUDIES`, and writes its files."""
+    kind = pkgutil.resolve_name(f"jaxopts.studies.{STUDIES[name]}")
+    for flag in flags.keys() - kind.flags:
         raise ValueError(f"--{flag} does not apply to {name}")
-
-    def called(stage: str) -> Any:
-        given = {**flags, "folder": folder}
-        return stages[stage](**{key: given[key] for key in taken[stage] & given})
-
-    specs, jobs = called("specs"), called("jobs")
-    _reserve(folder, {"study": name} | {k: v for k, v in flags.items() if k not in _CHOICES})
-    measured = called("measure")
-    sweeps = [open_sweep(specs[key], folder / key, recompute=True, base=folder) for key in specs]
-    datasets = carry_out(Schedule(sweeps, executor)) if sweeps else []
-    if jobs:
-        datasets += carry_out(Jobs({folder / f"{key}.nc": jobs[key] for key in jobs}, executor))
-    findings = study.findings(dict(zip([*specs, *jobs], datasets, strict=True)), **measured)
+    study: Study = kind(**flags)
+    fixed = {flag: value for flag, value in flags.items() if flag not in _CHOICES}
+    _reserve(workspace.folder, {"study": name} | fixed)
+    findings = study.run(workspace)
     with unless_read_only():
-        _write(folder, findings)
+        _write(workspace.folder, findings)
     return findings
 
 
-def _reserve(folder: Path, record: dict[str, Any]) -> None:
+def _reserve(folder: Path, record: dict[str, object]) -> None:
     """Marks the folder as this study's, unless it holds other results."""
     path = folder / _RECORD
     check_vacant(folder, ours=path.exists())

@@ -1,23 +1,34 @@
-"""What a study gives, and the verdicts and cells that all studies put in it.
+"""The contract of a study, what it gives, and the verdicts and cells that all studies use."""
 
-A study is a module with a pure `findings(datasets)`, and `specs(...)`, which gives the sweeps of
-those Datasets by name, or `jobs(...)`, which gives other work for the workers. What neither gives
-comes from its `measure(...)`, as further arguments.
-"""
-
+import abc
 import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import ClassVar, NamedTuple
 
-import xarray as xr
+from matplotlib.figure import Figure
 
 from jaxopts.results.statistics import Estimate
 from jaxopts.results.summary import Row
 from jaxopts.results.wording import number
+from jaxopts.studies.workspace import Datasets, Workspace
 
-Specs = dict[str, dict[str, Any]]
-Datasets = Mapping[str, xr.Dataset]
+
+@dataclasses.dataclass(kw_only=True)
+class Study(abc.ABC):
+    """An experiment, with the flags that it was given. Making one refuses bad flags.
+
+    Attributes:
+        flags: the fields that the command line may set. A study with more is a dataclass too.
+    """
+
+    flags: ClassVar[tuple[str, ...]] = ("quick", "seed")
+    quick: bool = False
+    seed: int = 0
+
+    @abc.abstractmethod
+    def run(self, workspace: Workspace) -> "Findings":
+        """Computes and judges. What it hands to the workspace is shared out, and kept."""
 
 
 class Table(NamedTuple):
@@ -46,8 +57,21 @@ class Findings:
     claims: Sequence[Claim] = ()
     remark: str = ""
     csv: Mapping[str, Sequence[Row]]
-    figures: Mapping[str, Callable[[], Any]]
+    figures: Mapping[str, Callable[[], Figure]] = dataclasses.field(default_factory=dict)
     netcdf: Datasets = dataclasses.field(default_factory=dict)
+
+
+def joined(*parts: Findings, remark: str = "") -> Findings:
+    """The findings of a study's parts, in order. Rows for the same file follow one another."""
+    stems = dict.fromkeys(stem for part in parts for stem in part.csv)
+    return Findings(
+        tables=[table for part in parts for table in part.tables],
+        claims=[claim for part in parts for claim in part.claims],
+        remark=remark,
+        csv={stem: [row for part in parts for row in part.csv.get(stem, ())] for stem in stems},
+        figures={stem: draw for part in parts for stem, draw in part.figures.items()},
+        netcdf={stem: dataset for part in parts for stem, dataset in part.netcdf.items()},
+    )
 
 
 def verdict_of(*gaps: Estimate) -> str:
@@ -57,7 +81,7 @@ def verdict_of(*gaps: Estimate) -> str:
     return "holds" if all(gap.mean - gap.margin > 0 for gap in gaps) else "undecided"
 
 
-def exact_verdict(holds: Any) -> str:
+def exact_verdict(holds: bool) -> str:
     """The verdict on a claim that has no interval."""
     return "holds" if holds else "fails"
 

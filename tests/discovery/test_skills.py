@@ -127,13 +127,13 @@ def test_a_door_option_leads_from_its_room_and_its_other_door_to_its_own():
 def test_doors_are_the_ends_of_passages_between_rooms_and_no_niches():
     assert discovery.doors(KEY, jo.domains.rooms(3, 3, moves=8)).num_options == 24
     assert discovery.doors(KEY, jo.domains.open_grid(4, 4)).num_options == 0
-    world = skills_maps.drawn("..###..#\n........\n..###..#")
+    world = skills_maps.world_of_map("..###..#\n........\n..###..#")
     ends = [{end for end, _ in e.values()} for e in journeys(world, discovery.doors(KEY, world))]
     assert ends == [{world.state_at(1, 2)}, {world.state_at(1, 4)}]
 
 
 def test_louvain_passes_leave_the_usual_numbers_of_clusters():
-    graph = adjacency(skills_maps.drawn(skills_maps.LOUVAIN_ROOMS).dynamics)
+    graph = adjacency(skills_maps.world_of_map(skills_maps.LOUVAIN_ROOMS).dynamics)
     sizes = [[c.max() + 1 for c in louvain_levels(graph, 0.05, seed)][:3] for seed in range(9)]
     assert np.median(sizes, axis=0) == pytest.approx([48, 16, 4.5], rel=0.15)
 
@@ -173,7 +173,7 @@ def test_diffusion_options_lead_to_the_corners_and_at_a_small_scale_to_the_doors
 
 @pytest.mark.parametrize(("bonus", "crosses"), [(None, False), (1, False), (100, True)])
 def test_a_subtask_avoids_the_field_unless_its_bonus_outweighs_it(bonus, crosses):
-    world = skills_maps.drawn(skills_maps.TWO_ROOMS)
+    world = skills_maps.world_of_map(skills_maps.TWO_ROOMS)
     (found,) = journeys(world, discovery.reward_respecting(KEY, world.task(discount=0.99), bonus))
     assert found[world.state_at(3, 1)] == (world.state_at(3, 7), 6 if crosses else 12)
     assert len(found) == world.num_states - 1
@@ -196,7 +196,7 @@ def test_the_default_bonus_pays_for_the_way_to_each_door(step_reward, goal_rewar
     ids=["two rooms", "four rooms"],
 )
 def test_the_worlds_with_a_field_have_their_known_values(text, success, value):
-    task = skills_maps.drawn(text, success).task(discount=0.99)
+    task = skills_maps.world_of_map(text, success).task(discount=0.99)
     q = TaskModel.of(task).optimal_q(1e-6)
     assert q[np.argmax(task.start)].max() == pytest.approx(value, abs=1e-6)
 

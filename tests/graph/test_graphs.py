@@ -17,7 +17,7 @@ from jaxopts.core.streams import key_words
 from jaxopts.graph import laplacian
 from jaxopts.graph.distances import adjacency
 from jaxopts.studies.small_world_theory import routing, value_gaps
-from jaxopts.studies.small_world_theory.hops import Case, route
+from jaxopts.studies.small_world_theory.hops import Lattice, route
 
 # Greedy hops on an n × n lattice for r = 0, 1, 2 and 3, ± 1%, from an independent implementation.
 HOPS = {
@@ -32,12 +32,12 @@ HOPS = {
 def test_greedy_hops_agree_with_an_independent_implementation(side):
     """The two large lattices are those of the whole study `small-world-theory`."""
     for r, expected in enumerate(HOPS[side]):
-        found = route(KEY, Case(2, side, r), 1024)
+        found = route(KEY, Lattice(2, side, r), 1024)
         assert abs(found.mean - expected) < 4 * np.hypot(found.error, 0.01 * expected)
 
 
 def test_without_useful_long_edges_a_route_takes_the_lattice_distance():
-    found = route(KEY, Case(1, 100, r=50), 2048)
+    found = route(KEY, Lattice(1, 100, r=50), 2048)
     assert abs(found.mean - (100**2 - 1) / 300) < 4 * found.error
 
 

@@ -11,15 +11,16 @@ import pandas as pd
 import pytest
 import xarray as xr
 from scipy import stats
-from support import STORED, assert_refused, cli, invoke, write
+from support import STORED, invoke, write
 
 import jaxopts as jo
 from jaxopts.discovery.search.racing import HEAT, Track, race
-from jaxopts.results.statistics import estimate, without_task_effects
+from jaxopts.results.statistics import estimate
 from jaxopts.studies import jobs, leaderboard
 from jaxopts.studies.leaderboard import entry as leaderboard_entry
 from jaxopts.studies.leaderboard.entry import METRICS, Entry
 from jaxopts.studies.leaderboard.rules import BOARDS, CONTENDERS, Contender, Effort, board_named
+from jaxopts.studies.leaderboard.standings import without_task_effects
 from jaxopts.sweeps.running.executors import Processes
 from jaxopts.sweeps.spec.names import AGENTS, METHODS
 
@@ -63,7 +64,8 @@ def test_the_halves_of_a_board_share_no_goal_unless_it_has_one(name):
 def test_every_contender_has_a_parameter_that_exists_and_thirty_trials():
     for each in CONTENDERS:
         owner = AGENTS[each.agents[0]] if each.method == "none" else METHODS[each.method]
-        assert {each.parameter, each.switch} - {""} <= inspect.signature(owner).parameters.keys()
+        assert each.arguments(each.values[0]).keys() <= inspect.signature(owner).parameters.keys()
+        assert each.takes_family == ("family" in inspect.signature(owner).parameters)
         assert Effort().settings % len(each.values) == 0
     left_out = METHODS.keys() - {each.method for each in CONTENDERS}
     assert left_out == {"hand-coded", "subgoals"}
@@ -80,6 +82,16 @@ def test_discovery_and_tuning_never_meet_a_scored_goal(mine, short_runs, monkeyp
     assert len({jax.random.key_data(key).tobytes() for key, _ in mine.calls}) == 16
     assert result.discovery_steps == 2_000_000
     assert result.training_reward[0, 0] == result.training_reward.max()
+
+
+def test_option_critic_is_tried_at_its_default_which_the_table_names():
+    (contender,) = (each for each in CONTENDERS if each.agents == ("option-critic",))
+    assert jo.agents.OptionCritic().temperature in contender.values
+    totals = np.random.default_rng(0).normal(size=(16, 4))
+    critic = result("none", totals + 9).assign_coords(agent=["option-critic"])
+    critic = critic.assign(value=critic.value * np.nan).assign_attrs(parameter="temperature")
+    found = leaderboard.findings([critic, result("none", totals), result("moving", totals)])
+    assert found.tables[0].rows[0][:3] == ["none", "option-critic", "temperature = None"]
 
 
 def test_a_shared_phase_one_gives_the_sets_that_a_method_finds_alone(monkeypatch):
@@ -125,7 +137,7 @@ def test_gains_are_paired_over_replicates_and_discovery_is_charged():
         for name, gain in {"moving": 1000, "doors": 500, "searched": 1010}.items()
     }
     steps = {"searched": 8_000_000}
-    found = leaderboard.findings({n: result(n, t, steps.get(n, 0)) for n, t in totals.items()})
+    found = leaderboard.findings([result(n, t, steps.get(n, 0)) for n, t in totals.items()])
     rows = {(row["options"], row["metric"]): row for row in found.csv["differences"]}
     test = stats.ttest_rel(totals["doors"].mean(axis=1), plain.mean(axis=1))
     doors = rows["doors", "total_reward"]
@@ -141,14 +153,19 @@ def test_gains_are_paired_over_replicates_and_discovery_is_charged():
 def test_the_figure_ranks_the_methods_whichever_agent_leads():
     noise = np.random.default_rng(0).normal(size=(16, 4))
     gains = {"none": 0, "moving": 50, "doors": 20, "repeat": 10}
-    results = {name: result(name, gain + noise) for name, gain in gains.items()}
+    results = [result(name, gain + noise) for name, gain in gains.items()]
     for name, gain in {"doors": 30, "repeat": 60}.items():
-        results[name, "intra"] = result(name, gain + noise).assign_coords(agent=["intra-option-q"])
+        results.append(result(name, gain + noise).assign_coords(agent=["intra-option-q"]))
     rows = leaderboard.findings(results).figures["leaderboard-taxi"]().axes[0].get_yticklabels()
     assert [row.get_text() for row in rows] == ["repeat", "moving", "doors"]
 
 
-def test_a_folder_keeps_the_built_in_entries_and_redoes_a_users(mine, short_runs, in_process):
+def test_a_folder_keeps_the_built_in_entries_and_redoes_a_users(
+    mine, short_runs, in_process, monkeypatch
+):
+    few = [each for each in CONTENDERS if each.method in ("none", "moving", "doors")]
+    monkeypatch.setattr(leaderboard, "CONTENDERS", few)
+    monkeypatch.setattr(leaderboard, "_quick_effort", lambda board: SMALL)
     command = "reproduce", "leaderboard", "--quick", "--out", "board"
     assert "moving" in invoke(*command)
 
@@ -165,11 +182,12 @@ def test_a_folder_keeps_the_built_in_entries_and_redoes_a_users(mine, short_runs
     pd.testing.assert_frame_equal(after[~own].reset_index(drop=True), before)
     assert after[own].query("metric == 'discovery_steps'")["mean"].tolist() == [2_000_000] * 2
     trials = pd.read_csv("board/search.csv").groupby(["options", "agent"]).size()
-    assert set(trials) == {18}
+    assert set(trials) == {2 * SMALL.settings}
     data, rewards = kept.read_bytes(), xr.load_dataset(kept).reward.values.tobytes()
     for damaged in (data[: len(data) // 2], data.replace(rewards, rewards[::-1])):
         kept.write_bytes(damaged)
-        assert_refused(cli(*command), "doors-macro-q.nc", "damaged")
+        with pytest.raises(ValueError, match=r"doors-macro-q\.nc is damaged"):
+            invoke(*command)
 
 
 def test_an_entry_of_other_steps_or_other_code_is_computed_again(tmp_path, monkeypatch, in_process):
@@ -204,7 +222,7 @@ def test_a_stranded_entry_comes_last_with_no_score():
     gains = {"doors": 900, "none": 0, "moving": 50, "searched": 70}
     totals = {name: gain + noise * (1 + gain / 100) for name, gain in gains.items()}
     totals["doors"][3, 1] = np.nan
-    found = leaderboard.findings({name: result(name, own) for name, own in totals.items()})
+    found = leaderboard.findings([result(name, own) for name, own in totals.items()])
     rows = found.tables[0].rows
     assert [row[0] for row in rows] == ["searched", "moving", "none", "doors"]
     assert rows[-1][7:10] == ["no mean", "no mean", "stranded"] and "stranded" in found.remark
@@ -222,7 +240,7 @@ def test_a_method_that_fails_on_a_later_key_is_named_with_its_board(mine, short_
 
 
 def test_a_quick_score_has_two_runs_of_every_goal():
-    for entry in leaderboard.jobs(quick=True, domain=["Open_Grid", "ROOMS"]).values():
+    for entry in leaderboard.Leaderboard(quick=True, domain=["Open_Grid", "ROOMS"]).entries:
         runs = entry.effort.replicates * entry.effort.heats * HEAT
         assert runs >= 2 * len(board_named(entry.board).held_out.goals)
 
@@ -237,4 +255,4 @@ def test_a_quick_score_has_two_runs_of_every_goal():
 )
 def test_bad_choices_are_refused(flags, words):
     with pytest.raises(ValueError, match=words):
-        leaderboard.jobs(**flags)
+        leaderboard.Leaderboard(**flags)

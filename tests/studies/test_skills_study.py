@@ -6,24 +6,29 @@ import jax
 import numpy as np
 
 import jaxopts as jo
-from jaxopts.studies import runner, skills
-from jaxopts.studies.skills.deep_sea import EXTENDED, PLAIN, deep_sea
-from jaxopts.studies.skills.results import Case
+from jaxopts.studies import runner
+from jaxopts.studies.skills import covering, deep_sea, louvain, subtasks
+from jaxopts.studies.skills.deep_sea import EXTENDED, PLAIN
+from jaxopts.studies.skills.results import Quantity
 from jaxopts.studies.skills.subtasks import Planning
 from jaxopts.studies.skills.waits import Waits, waited
+from jaxopts.studies.study import joined
+from jaxopts.studies.workspace import Workspace
 
 NOISE = np.random.default_rng(0).normal(0, 0.1, (3, 2, 8, 100))
 
 
 def waits(mean, limit=1000):
     """Nine runs, whose standard error is 1 / √12."""
-    return Waits(Case("world", "agent", "none", "steps"), mean + np.repeat([-1, 0, 1], 3), limit)
+    return Waits(
+        Quantity("world", "agent", "none", "steps"), mean + np.repeat([-1, 0, 1], 3), limit
+    )
 
 
 def made_up():
     plans = {"primitives": 50, "shortest-path": 40, "reward-respecting": 10}
     plans = {"fast": plans, "slow": plans | {"shortest-path": 5}}
-    return [
+    measured = [
         {"primitives": NOISE[0], "flat": NOISE[1] + 2, "nested": NOISE[2] + 1},
         {
             world: {name: Planning(waits(mean), None, None) for name, mean in means.items()}
@@ -41,10 +46,12 @@ def made_up():
             (PLAIN, 20): waits(np.nan),
         },
     ]
+    sections = louvain, subtasks, covering, deep_sea
+    return joined(*(each.findings(own) for each, own in zip(sections, measured, strict=True)))
 
 
 def test_the_verdicts_follow_the_measurements():
-    claims = skills.findings({}, made_up()).claims
+    claims = made_up().claims
     verdicts = ["holds", "fails", "holds", "fails", "undecided", "holds", "fails"]
     assert [claim.verdict for claim in claims] == verdicts
     assert "10.00 ± 0.67 episodes against > 1,000" in claims[-2].evidence
@@ -52,7 +59,7 @@ def test_the_verdicts_follow_the_measurements():
 
 
 def test_all_sections_write_rows_with_the_same_columns():
-    (rows,) = skills.findings({}, made_up()).csv.values()
+    (rows,) = made_up().csv.values()
     assert len(rows) == 9 + 6 + 3 + 4 and len({tuple(row) for row in rows}) == 1
     assert [rows[-1][name] for name in ("runs", "unfinished", "mean")] == [9, 9, 1000]
 
@@ -74,13 +81,13 @@ def test_only_the_runs_that_are_still_waiting_get_a_larger_budget():
 
 
 def test_deep_sea_pays_only_for_going_right_all_the_way():
-    sea = deep_sea(4)
+    sea = deep_sea.deep_sea(4)
     q = jax.device_get(jo.solve(sea).q)[np.argmax(sea.start)]
     np.testing.assert_allclose(q, [0, 0.99**3 - 0.0025 * (1 - 0.99**4) / 0.01], atol=1e-5)
 
 
 def test_the_quick_study_meets_the_reference_values_and_writes_its_files(tmp_path):
-    found = runner.reproduce("skills", {"quick": True}, tmp_path, None, None)
+    found = runner.reproduce("skills", {"quick": True}, Workspace(tmp_path, None, None))
     assert "fails" not in {claim.verdict for claim in found.claims}
     with (tmp_path / "table.csv").open(encoding="utf-8") as file:
         rows = [row for row in csv.DictReader(file) if row["reference"]]

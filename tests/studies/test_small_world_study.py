@@ -57,6 +57,7 @@ def test_the_curves_agree_with_it_midway(study):
     found = curves.sel(options=["none", "random", "betweenness", "small-world"], step=20_000)
     assert (found / 1000).values == pytest.approx([-9.6, 0.2, 0.9, -4.2], abs=1.0)
     assert (study[0] / "figure-4-four-rooms.png").read_bytes().startswith(b"\x89PNG")
+    assert (study[0] / "figure-4-four-rooms.pdf").read_bytes().startswith(b"%PDF")
 
 
 def test_the_results_name_the_default_device_which_is_the_gpu_if_there_is_one(study):
@@ -89,5 +90,5 @@ def test_another_size_is_not_mixed_in(study):
 
 
 def test_the_papers_size_shares_one_set_among_a_tasks_agents():
-    for spec in small_world.specs(tasks=10, agents=20).values():
+    for spec in map(small_world.SmallWorld(tasks=10, agents=20).spec, DOMAINS):
         assert (spec["tasks"], spec["seeds"], spec["agents_per_set"]) == (10, 20, 20)

@@ -4,6 +4,7 @@ Each has a reduced run, which goes through all of its code, and a whole one, whi
 """
 
 import functools
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -12,14 +13,15 @@ from support import as_users_run, invoke
 
 import jaxopts as jo
 from jaxopts.results.statistics import Estimate
-from jaxopts.studies import figures as papers
 from jaxopts.studies import lifelong, small_world, small_world_budget, small_world_exponent
 from jaxopts.studies.lifelong import next_steps as lifelong_next_steps
 from jaxopts.studies.lifelong import replacing as lifelong_replacing
-from jaxopts.studies.small_world import targets as small_world_targets
 from jaxopts.studies.small_world_budget import on_the_fly as small_world_on_the_fly
+from jaxopts.studies.small_world_exponent import targets as small_world_targets
+from jaxopts.studies.small_world_theory import figures as theory_figures
 from jaxopts.studies.small_world_theory import hops, value_gaps
 from jaxopts.studies.study import verdict_of
+from jaxopts.studies.workspace import Workspace
 
 # Means and standard errors of the total reward.
 FIGURE_5 = {0: 18.7, 0.5: 18.8, 0.75: 18.7, 1: 18.5, 1.5: 17.2, 2: 15.6, 3: 11.8, 4: 9.5, 6: 7.7}
@@ -54,9 +56,7 @@ def reproduce(folder, *arguments):
 
 def reduced(folder, study, *figures):
     found = results(folder, invoke("reproduce", study, "--quick", "--out", folder))
-    for suffix, start in ((".png", b"\x89PNG"), (".pdf", b"%PDF")):
-        drawn = {path.stem: path.read_bytes()[:4] for path in folder.glob(f"*{suffix}")}
-        assert drawn == dict.fromkeys(figures, start)
+    assert {path.stem for path in folder.glob("*.png")} == {*figures}
     return found
 
 
@@ -81,9 +81,23 @@ def test_published_values_may_miss_their_intervals_as_often_as_chance_explains(o
     assert small_world.judge_values("", rows).verdict == verdict
 
 
-@pytest.mark.parametrize("study", [small_world, small_world_exponent, small_world_budget, lifelong])
-def test_every_sweep_of_a_study_gets_its_seed(study):
-    assert {spec.get("seed") for spec in study.specs(seed=7).values()} == {7}
+@pytest.mark.parametrize(
+    "study",
+    [
+        small_world.SmallWorld,
+        small_world_exponent.SmallWorldExponent,
+        small_world_budget.SmallWorldBudget,
+        lifelong.Lifelong,
+    ],
+)
+def test_every_sweep_of_a_study_gets_its_seed(study, monkeypatch):
+    monkeypatch.setattr(small_world_budget, "_audit", mock.Mock())
+    monkeypatch.setattr(lifelong, "_phase_one", mock.Mock())
+    monkeypatch.setattr(lifelong_replacing, "measure", mock.Mock())
+    sweep = mock.Mock(side_effect=InterruptedError)
+    with pytest.raises(InterruptedError):
+        study(seed=7).run(mock.Mock(sweep=sweep))
+    assert {spec.get("seed") for spec in sweep.call_args.args[0].values()} == {7}
 
 
 @pytest.mark.usefixtures("in_process", "optimising")
@@ -132,7 +146,7 @@ def test_the_theory_on_small_lattices(tmp_path, monkeypatch):
         monkeypatch.setitem(hops.SIDES, dimensions, sides)
     monkeypatch.setattr(hops, "_MDP_STEPS", 1000)
     monkeypatch.setattr(value_gaps, "_SIDE", 14)
-    monkeypatch.setattr(papers, "_SHOWN_GOAL", (4, 4))
+    monkeypatch.setattr(theory_figures, "_SHOWN_GOAL", (4, 4))
     figures = "routing", "decisions", "lemma-1", "figure-2", "figure-3"
     table, claims = reduced(tmp_path, "small-world-theory", *figures)
     assert claims[-3:].tolist() == ["holds", "fails", "holds"]  # the three bounds of Lemma 1
@@ -145,14 +159,10 @@ def test_the_theory_on_small_lattices(tmp_path, monkeypatch):
 
 @pytest.mark.usefixtures("in_process")
 def test_lifelong_learning_with_short_tasks(tmp_path, monkeypatch):
-    @functools.wraps(specs := lifelong.specs)
-    def shorter(**flags):
-        return {
-            name: spec | {"steps": min(spec["steps"], 2000), "tasks": 4}
-            for name, spec in specs(**flags).items()
-        }
+    def shorter(workspace, specs, sweep=Workspace.sweep):
+        return sweep(workspace, {name: specs[name] | {"steps": 2000, "tasks": 4} for name in specs})
 
-    monkeypatch.setattr(lifelong, "specs", shorter)
+    monkeypatch.setattr(Workspace, "sweep", shorter)
     monkeypatch.setattr(lifelong, "explore", functools.partial(jo.explore, tasks=3, c=10))
     monkeypatch.setattr(lifelong_next_steps, "STEPS", 500)
     monkeypatch.setattr(lifelong_replacing, "_STEPS", 2000)

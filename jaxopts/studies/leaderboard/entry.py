@@ -2,52 +2,55 @@
 
 import dataclasses
 import functools
-import inspect
 import itertools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 import xarray as xr
 
+from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.options.batches import in_a_usual_shape
 from jaxopts.core.options.questions import count_options
 from jaxopts.discovery.lifelong.family import explore
 from jaxopts.discovery.search.racing import HEAT, Track, race
 from jaxopts.discovery.shared.traits import traits_of
+from jaxopts.domains.domain import Domain
+from jaxopts.engine.agent import Agent
 from jaxopts.studies.jobs import Job
 from jaxopts.studies.leaderboard.rules import (
     CONTROL,
-    FIXED,
     INTRA,
     PLAIN,
     POINTS,
-    SEARCHED,
     STEPS,
     Contender,
     Effort,
     board_named,
 )
 from jaxopts.sweeps.errors import calling_users_code
-from jaxopts.sweeps.spec.names import AGENTS, METHODS, NONE, defaults_of
+from jaxopts.sweeps.spec.names import AGENTS, METHODS, defaults_of
 
 METRICS = ("early_reward", "final_reward", "total_reward")
 
 _TUNING, _SCORING, _DISCOVERY = range(3)
-_TUNING_SETS, _BASELINE_CARE = 2, 8
+_TUNING_SETS = 2
+
+_Sets = Callable[[float | None, int], OptionSet | None]
+"""Gives a contender's set for a value of its parameter, and a number."""
 
 
 class Trial(NamedTuple):
     """A setting of the agent's rates, and of the contender's parameter."""
 
-    value: Any
+    value: float | None
     alpha: float
     epsilon: float
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Entry(Job):
     """A contender on a board. With one seed, all of a board's entries meet the same runs."""
 
@@ -60,8 +63,8 @@ class Entry(Job):
     def __post_init__(self) -> None:
         heats = self._tuning_heats + self.effort.replicates * self.effort.heats
         runs = HEAT * heats * len(self.contender.agents)
-        if self.contender.method == SEARCHED:
-            runs += HEAT * self._control._tuning_heats + defaults_of(METHODS[SEARCHED])["runs"]
+        if self.contender.searches:
+            runs += HEAT * self._control._tuning_heats + defaults_of(self._method)["runs"]
         vars(self).update(runs=runs, steps=runs * STEPS, shape=self.board.removeprefix("sparse-"))
 
     def __call__(self) -> xr.Dataset:
@@ -75,7 +78,7 @@ class Entry(Job):
         )
         return dataset.assign_coords(agent=[*self.contender.agents], metric=[*METRICS])
 
-    def _result(self, agent: str, sets: Callable[..., OptionSet | None]) -> xr.Dataset:
+    def _result(self, agent: str, sets: _Sets) -> xr.Dataset:
         trials, totals = self._tuned(agent, sets)
         best, replicates, heats = trials[0], self.effort.replicates, self.effort.heats
         track = self._track(_SCORING, board_named(self.board).held_out)
@@ -85,7 +88,7 @@ class Entry(Job):
         runs = np.arange(replicates * heats * HEAT).reshape(replicates, -1)
         curve = np.concatenate(curves)[runs]
         rewards = curve[..., 0], curve[..., -1] - curve[..., -2], curve[..., -1]
-        arguments = defaults_of(self._method) | self._arguments(best.value)
+        arguments = defaults_of(self._method) | self.contender.arguments(best.value)
         return xr.Dataset(
             {
                 name: ("trial", np.array(row, float))
@@ -103,7 +106,7 @@ class Entry(Job):
             }
         )
 
-    def _tuned(self, agent: str, sets: Callable[..., Any]) -> tuple[list[Trial], dict[Trial, Any]]:
+    def _tuned(self, agent: str, sets: _Sets) -> tuple[list[Trial], dict[Trial, list[float]]]:
         """The trials, best first, and the total reward of each one's runs."""
         board, values = board_named(self.board), self.contender.values
         alphas = np.linspace(*board.alphas, self.effort.settings // len(values)).round(2).tolist()
@@ -119,27 +122,22 @@ class Entry(Job):
 
         return race(trials, score, self._tuning_heats), totals
 
-    def _set(self, value: Any, number: int) -> OptionSet | None:
-        if self.contender.method == NONE:
+    def _set(self, value: float | None, number: int) -> OptionSet | None:
+        if not self.contender.has_options:
             return None
         key, world = self._key(_DISCOVERY, number), board_named(self.board).training
-        if self.contender.parameter == "r":
+        if self.contender.traced:
             return in_a_usual_shape(self._traced(key, value), world.num_actions)
-        arguments = self._arguments(value)
-        if self.contender.reads_goals and "family" in inspect.signature(self._method).parameters:
+        arguments = self.contender.arguments(value)
+        if self.contender.takes_family:
             arguments["family"] = _phase_one(self.board, self.seed, number)
-        if self.contender.method == SEARCHED:  # it starts from the control, and so at its rates
+        if self.contender.searches:
             best = self._control._tuned(PLAIN, functools.cache(self._control._set))[0][0]
             arguments["agent"] = self._agent(INTRA, best)
         return in_a_usual_shape(self._method(key, world, **arguments), world.num_actions)
 
-    def _arguments(self, value: Any) -> dict[str, Any]:
-        """The contender's arguments."""
-        given = {self.contender.parameter: value, self.contender.switch: True}
-        return {name: given[name] for name in given if name} | FIXED.get(self.contender.method, {})
-
-    def _agent(self, name: str, trial: Trial) -> Any:
-        own = self._arguments(trial.value) if self.contender.method == NONE else {}
+    def _agent(self, name: str, trial: Trial) -> Agent:
+        own = {} if self.contender.has_options else self.contender.arguments(trial.value)
         return AGENTS[name](alpha=trial.alpha, epsilon=trial.epsilon, **own)
 
     @property
@@ -148,27 +146,24 @@ class Entry(Job):
 
     @functools.cached_property
     def _traced(self) -> Callable[..., OptionSet]:
-        """A small-world method, compiled once for all keys and exponents."""
+        """The method, compiled once for all keys and values."""
         world = board_named(self.board).training
-        return jax.jit(lambda key, r: self._method(key, world, **self._arguments(r)))
+        return jax.jit(lambda key, r: self._method(key, world, **self.contender.arguments(r)))
 
     @property
     def _set_count(self) -> int:
-        """One search takes longer than a dozen other entries, so `searched` gets a single set."""
         is_fixed = traits_of(self._method).one_set_per == "sweep"
-        return 1 if is_fixed or self.contender.method == SEARCHED else self.effort.replicates
+        return 1 if is_fixed or self.contender.searches else self.effort.replicates
 
     @property
     def _tuning_heats(self) -> int:
-        """All gains are over the two baselines, so a poor choice for those would flatter all."""
-        is_baseline = self.contender.method in (NONE, CONTROL) and PLAIN in self.contender.agents
-        return self.effort.tuning * (_BASELINE_CARE if is_baseline else 1)
+        return self.effort.tuning * self.contender.care
 
     @property
     def _control(self) -> "Entry":
-        return dataclasses.replace(self, contender=Contender(CONTROL, agents=(PLAIN,)))
+        return dataclasses.replace(self, contender=CONTROL)
 
-    def _track(self, purpose: int, world: Any) -> Track:
+    def _track(self, purpose: int, world: Domain) -> Track:
         return Track(key=self._key(purpose), world=world, steps=STEPS, points=POINTS)
 
     def _key(self, purpose: int, number: int = 0) -> jax.Array:
@@ -180,6 +175,6 @@ def _key(seed: int, purpose: int, number: int) -> jax.Array:
 
 
 @functools.lru_cache(maxsize=Effort().replicates)
-def _phase_one(board: str, seed: int, number: int) -> Any:
+def _phase_one(board: str, seed: int, number: int) -> list[MDP]:
     """The estimated tasks that `pac`, `pruned` and `policy_blocks` would each find for this set."""
     return explore(_key(seed, _DISCOVERY, number), board_named(board).training)

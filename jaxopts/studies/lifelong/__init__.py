@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -17,14 +17,25 @@ from jaxopts.domains.built_in.lifelong_rooms import lifelong_rooms
 from jaxopts.domains.domain import Domain
 from jaxopts.planning.option_model import option_model
 from jaxopts.planning.solve import solve
-from jaxopts.plots.maps import choices
 from jaxopts.plots.means import scores
-from jaxopts.results.statistics import Estimate, estimate
+from jaxopts.results.statistics import Estimate
 from jaxopts.results.summary import Row, Summary, interval, paired_test
-from jaxopts.studies import study
-from jaxopts.studies.lifelong import next_steps as lifelong_next_steps
-from jaxopts.studies.lifelong import replacing as lifelong_replacing
-from jaxopts.studies.study import Claim, Table, cells, plus_minus, verdict_of
+from jaxopts.studies.lifelong import next_steps, replacing
+from jaxopts.studies.lifelong.figures import choices
+from jaxopts.studies.lifelong.next_steps import over_tasks, paired
+from jaxopts.studies.study import (
+    Claim,
+    Findings,
+    Study,
+    Table,
+    beats,
+    cells,
+    exact_verdict,
+    joined,
+    plus_minus,
+    verdict_of,
+)
+from jaxopts.studies.workspace import Spec, Workspace
 
 
 class Published(NamedTuple):
@@ -69,11 +80,43 @@ class Best(NamedTuple):
     @property
     def score(self) -> Estimate:
         """The mean over the tasks."""
-        return _mean(self.totals)
+        return over_tasks(self.totals)
 
 
-def measure(folder: Path, quick: bool = False, seed: int = 0) -> dict[str, Any]:
-    """§3.2, and phase 1. A folder keeps its saved sets, so that its sweeps can go on."""
+class Lifelong(Study):
+    """Both phases, their ablations and the next steps. A quick run has 16 tasks, and few c."""
+
+    def run(self, workspace: Workspace) -> Findings:
+        """The sets' sizes and bounds, their rewards at each one's best c, §3.2 and §8."""
+        sets = _phase_one(workspace.folder, self.seed)
+        offers = replacing.measure(self.seed, runs=2 if self.quick else 6)
+        specs = {variant: self._phase_two(variant) for variant in _VARIANTS}
+        datasets = workspace.sweep(specs | next_steps.specs(specs["frozen"], self.quick))
+        summaries = {variant: Summary(datasets[variant]) for variant in _VARIANTS}
+        frozen = _best(summaries["frozen"])
+        return joined(
+            _findings(summaries, sets),
+            replacing.findings(offers),
+            next_steps.findings(datasets, frozen["none"].totals, frozen["pac"].totals),
+        )
+
+    def _phase_two(self, variant: str) -> Spec:
+        refresh, noise, search, quick_search = _VARIANTS[variant]
+        names = ["pac", "none"] if self.quick and variant != "frozen" else PUBLISHED
+        samples = quick_search if self.quick else search
+        return {
+            "steps": 200_000,
+            "tasks": 16 if self.quick else 100,
+            "seed": self.seed,
+            "points": 20,
+            "domain": {"name": "lifelong-rooms", "reward_noise": noise},
+            "agent": {"name": "r-max", "c": samples, "refresh": refresh},
+            "options": [name if name == "none" else {"file": f"{name}.npz"} for name in names],
+        }
+
+
+def _phase_one(folder: Path, seed: int) -> dict[str, OptionSet]:
+    """Each method's set. A folder keeps its saved sets, so that its sweeps can go on."""
     world, paths = lifelong_rooms(), {n: folder / f"{n}.npz" for n in PUBLISHED if n != "none"}
     if not all(path.exists() for path in paths.values()):
         key = jax.random.key(seed)
@@ -82,42 +125,16 @@ def measure(folder: Path, quick: bool = False, seed: int = 0) -> dict[str, Any]:
         for method in (discovery.pac, discovery.pruned, discovery.policy_blocks):
             method(key, world, family).save(paths[method.__name__.replace("_", "-")])
     primitives = no_options(world.dynamics)
-    sets = {n: OptionSet.load(paths[n]) if n in paths else primitives for n in PUBLISHED}
-    return {"sets": sets, "offers": lifelong_replacing.measure(seed, runs=2 if quick else 6)}
+    return {n: OptionSet.load(paths[n]) if n in paths else primitives for n in PUBLISHED}
 
 
-def specs(quick: bool = False, seed: int = 0) -> study.Specs:
-    """Phase 2, its ablations and the next steps. A quick run has 16 tasks, and few c."""
-    variants = {
-        variant: {
-            "steps": 200_000,
-            "tasks": 16 if quick else 100,
-            "seed": seed,
-            "points": 20,
-            "domain": {"name": "lifelong-rooms", "reward_noise": noise},
-            "agent": {"name": "r-max", "c": quick_search if quick else search, "refresh": refresh},
-            "options": [
-                name if name == "none" else {"file": f"{name}.npz"}
-                for name in (["pac", "none"] if quick and variant != "frozen" else PUBLISHED)
-            ],
-        }
-        for variant, (refresh, noise, search, quick_search) in _VARIANTS.items()
-    }
-    return variants | lifelong_next_steps.specs(variants["frozen"], quick)
-
-
-def findings(
-    datasets: study.Datasets,
-    sets: Mapping[str, OptionSet],
-    offers: Mapping[str, lifelong_replacing.Offer],
-) -> study.Findings:
-    """The sets' sizes and bounds, and their rewards at each one's best c."""
-    world, summaries = lifelong_rooms(), {name: Summary(datasets[name]) for name in _VARIANTS}
+def _findings(summaries: Mapping[str, Summary], sets: Mapping[str, OptionSet]) -> Findings:
+    world, goals = lifelong_rooms(), summaries["frozen"].dataset.goal.values
     best = {variant: _best(summary) for variant, summary in summaries.items()}
-    facts = {name: _facts(world, sets[name], datasets["frozen"].goal.values) for name in sets}
+    losses = {name: _loss(world, options, goals) for name, options in sets.items()}
     rewards = {variant: _reward_rows(bests) for variant, bests in best.items()}
     table = [row | {"published": PUBLISHED[row["options"]].reward} for row in rewards["frozen"]]
-    set_rows = [_set_row(name, *facts[name]) for name in sets]
+    set_rows = [_set_row(world, name, sets[name], losses[name]) for name in sets]
     figures = {
         f"reward-against-c-{variant}": partial(scores, summary, against="agent.c", best=False)
         for variant, summary in summaries.items()
@@ -125,58 +142,48 @@ def findings(
     }
     for name in sets.keys() - {"none"}:
         figures[f"options-{name}"] = partial(choices, world, sets[name], name)
-    totals = (best["frozen"][name].totals for name in ("none", "pac"))
-    replacing = lifelong_replacing.findings(offers)
-    next_steps = lifelong_next_steps.findings(datasets, *totals)
-    return study.Findings(
-        tables=[*_tables(set_rows, table, best), *replacing.tables, *next_steps.tables],
-        claims=[*_claims(set_rows, facts["pac"][-1], best), *replacing.claims, *next_steps.claims],
+    return Findings(
+        tables=_tables(set_rows, table, best),
+        claims=_claims(set_rows, losses["pac"], best),
         csv={
             "table": table,
             "sets": set_rows,
             "search": [{"variant": v} | row for v in summaries for row in summaries[v].rows],
             "ablations": [{"variant": v} | row for v in rewards for row in rewards[v]],
             "differences": _differences(best),
-            **replacing.csv,
-            **next_steps.csv,
         },
         figures=figures,
     )
 
 
 def _best(summary: Summary) -> dict[str, Best]:
-    return {
-        summary.configs[n].options: Best(
-            summary.configs[n].parameters["agent.c"], summary.totals[n, :, 0]
-        )
-        for n in sorted(
-            summary.bests(), key=lambda n: [*PUBLISHED].index(summary.configs[n].options)
-        )
-    }
+    found = {}
+    for number in summary.bests():
+        config = summary.configs[number]
+        found[config.options] = Best(config.parameters["agent.c"], summary.totals[number, :, 0])
+    return {name: found[name] for name in PUBLISHED if name in found}
 
 
-def _facts(world: Domain, options: OptionSet, goals: np.ndarray) -> tuple[Any, ...]:
-    """The pairs, the multi-step ones, the bound, and the percentage lost at the start state."""
-    model = jax.device_get(option_model(world.dynamics, options))
+def _loss(world: Domain, options: OptionSet, goals: np.ndarray) -> Estimate:
+    """The percentage of the start state's value that planning with a set loses."""
 
     def loss(goal: jax.Array) -> jax.Array:
         task = world.task(goal)
         kept, best = (solve(task, offer).values[task.start.argmax()] for offer in (options, None))
         return 100 * (1 - kept / best)
 
-    losses = np.asarray(jax.lax.map(loss, np.asarray(world.goal_sets)[goals])).round(3) + 0.0
-    longer = int((model.duration > 1 + 1e-6).sum())
-    bound = round(float(pair_bound(world.dynamics, options)))
-    return int(model.available.sum()), longer, bound, _mean(losses)
+    losses = np.asarray(jax.lax.map(loss, np.asarray(world.goal_sets)[goals]))
+    return over_tasks(losses.round(3) + 0.0)
 
 
-def _set_row(name: str, pairs: int, longer: int, bound: int, loss: Estimate) -> Row:
+def _set_row(world: Domain, name: str, options: OptionSet, loss: Estimate) -> Row:
+    model = jax.device_get(option_model(world.dynamics, options))
     return {
         "options": name,
-        "pairs": pairs,
-        "multi_step": longer,
+        "pairs": int(model.available.sum()),
+        "multi_step": int((model.duration > 1 + 1e-6).sum()),
         "published_pairs": PUBLISHED[name].pairs,
-        "bound": bound,
+        "bound": round(float(pair_bound(world.dynamics, options))),
         "published_bound": PUBLISHED[name].bound,
         "loss_percent": float(loss.mean),
     }
@@ -194,7 +201,7 @@ def _reward_rows(bests: Mapping[str, Best]) -> list[Row]:
 def _differences(best: Mapping[str, Mapping[str, Best]]) -> list[Row]:
     return [
         {"variant": variant, "config": "pac", "baseline": name, "pairs": len(other.totals)}
-        | paired_test(_gap(bests["pac"], other))
+        | paired_test(paired(bests["pac"].totals, other.totals))
         for variant, bests in best.items()
         for name, other in bests.items()
         if name != "pac"
@@ -231,12 +238,13 @@ def _claims(sets: list[Row], loss: Estimate, best: Mapping[str, Mapping[str, Bes
     frozen, by_name = best["frozen"], {row["options"]: row for row in sets}
 
     def wins(source: str, winner: str, *losers: str, variant: str = "frozen") -> Claim:
-        gaps = {name: _gap(best[variant][winner], best[variant][name]) for name in losers}
+        bests = best[variant]
+        gaps = {name: paired(bests[winner].totals, bests[name].totals) for name in losers}
         when = "" if variant == "frozen" else f"In the {variant} ablation, "
-        return study.beats(source, f"{when}{winner} beats {', '.join(losers)}", gaps)
+        return beats(source, f"{when}{winner} beats {', '.join(losers)}", gaps)
 
     def earns(percent: int, other: str) -> Claim:
-        gap = _mean(frozen["pac"].totals - percent / 100 * frozen[other].totals)
+        gap = over_tasks(frozen["pac"].totals - percent / 100 * frozen[other].totals)
         share = f"it earns {frozen['pac'].score.mean / frozen[other].score.mean:.0%}"
         claim = f"pac earns at least {percent}% of the reward of {other}"
         return Claim(
@@ -247,7 +255,7 @@ def _claims(sets: list[Row], loss: Estimate, best: Mapping[str, Mapping[str, Bes
         values = by_name[low][what], by_name[high][what]
         evidence = "{:,} against {:,}".format(*values)
         claim = f"{low} has a smaller {what.replace('pairs', 'number of pairs')} than {high}"
-        return Claim("§6", claim, study.exact_verdict(values[0] < values[1]), evidence)
+        return Claim("§6", claim, exact_verdict(values[0] < values[1]), evidence)
 
     return [
         smaller("pairs", "pac", "none"),
@@ -269,11 +277,3 @@ def _claims(sets: list[Row], loss: Estimate, best: Mapping[str, Mapping[str, Bes
         wins("ablation", "pac", "none", variant="refreshed"),
         wins("ablation", "pac", "none", variant="noiseless"),
     ]
-
-
-def _gap(first: Best, second: Best) -> Estimate:
-    return _mean(first.totals.astype(float) - second.totals)
-
-
-def _mean(by_task: np.ndarray) -> Estimate:
-    return estimate(by_task[:, None], drawn_tasks=True)

@@ -19,10 +19,17 @@ from jaxopts.core.options.policies import offered_slots
 from jaxopts.core.pytrees import unchecked_replace
 from jaxopts.discovery.doors import doors
 from jaxopts.domains.built_in.four_rooms import four_rooms, room_numbers
-from jaxopts.results.statistics import Estimate, estimate
+from jaxopts.results.statistics import mean_of
 from jaxopts.results.summary import interval
-from jaxopts.studies import study
-from jaxopts.studies.study import Claim, Table, plus_minus
+from jaxopts.studies.study import (
+    Claim,
+    Findings,
+    Table,
+    cells,
+    exact_verdict,
+    plus_minus,
+    verdict_of,
+)
 
 _GOAL, _SAMPLES, _EPSILON = (9, 9), 20, 0.1
 _STEPS, _EVERY = 60_000, 1000
@@ -73,39 +80,34 @@ def measure(seed: int, runs: int) -> dict[str, Offer]:
     return offers
 
 
-def findings(offers: Mapping[str, Offer]) -> study.Findings:
+def findings(offers: Mapping[str, Offer]) -> Findings:
     """Their table, and whether each change moves the bound and the measure as the paper says."""
 
     def exceeds(more: Offer, less: Offer, change: str) -> Iterator[Claim]:
-        verdict = study.exact_verdict(more.bound > less.bound)
+        verdict = exact_verdict(more.bound > less.bound)
         yield Claim(
             "§3.2", f"{change} the bound", verdict, f"{more.bound:,} against {less.bound:,}"
         )
         for start in _STARTS:
-            gap = _mean(more.mistakes[start] - less.mistakes[start])
+            gap = mean_of(more.mistakes[start] - less.mistakes[start])
             claim = f"{change} the sample complexity from {start}"
-            yield Claim("§3.2", claim, study.verdict_of(gap), f"by {plus_minus(gap)} steps")
+            yield Claim("§3.2", claim, verdict_of(gap), f"by {plus_minus(gap)} steps")
 
     rows = [
         {"options": name, "start": start, "pairs": offer.pairs, "loss": offer.loss}
         | {"bound": offer.bound, "published_bound": _PUBLISHED[name]}
-        | interval(_mean(offer.mistakes[start]))
+        | interval(mean_of(offer.mistakes[start]))
         for start in _STARTS
         for name, offer in offers.items()
     ]
     title = "§3.2: door options in four rooms, and the sample complexity of R-max"
     header = ["options", "start", "pairs", "loss", "bound", "published", "measured", "low", "high"]
     primitives, added, replaced = (offers[name] for name in _PUBLISHED)
-    return study.Findings(
-        tables=[Table(title, header, study.cells(rows, *rows[0]), text_columns=2)],
+    return Findings(
+        tables=[Table(title, header, cells(rows, *rows[0]), text_columns=2)],
         claims=[
             *exceeds(added, primitives, "Adding options raises"),
             *exceeds(primitives, replaced, "Replacing primitives lowers"),
         ],
         csv={"replacing": rows},
-        figures={},
     )
-
-
-def _mean(runs: np.ndarray) -> Estimate:
-    return estimate(runs[None])

@@ -1,12 +1,14 @@
 """Planning with options in four rooms (Sutton, Precup and Singh 1999, §3.1, Figures 4 and 5)."""
 
-import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
+from typing import NamedTuple
 
 import jax
 import numpy as np
 import xarray as xr
+from matplotlib.colors import PowerNorm
+from matplotlib.figure import Figure
 
 from jaxopts.core.options import OptionSet
 from jaxopts.core.options.building import with_primitives
@@ -14,18 +16,18 @@ from jaxopts.discovery.doors import doors
 from jaxopts.domains.built_in.four_rooms import four_rooms
 from jaxopts.domains.domain import Domain
 from jaxopts.planning.option_model import backup, option_model
+from jaxopts.plots.chart import Chart
 from jaxopts.results.summary import Row
-from jaxopts.studies.figures import value_sweeps
-from jaxopts.studies.study import Datasets, Findings, Table
+from jaxopts.studies.study import Findings, Study, Table
+from jaxopts.studies.workspace import Workspace
 
 Cell = tuple[int, int]
 
 _CASES = (((7, 9), "primitives"), ((7, 9), "doors"), ((9, 9), "primitives"), ((9, 9), "both"))
-_SWEEPS = 300
+_SWEEPS, _SWEEPS_SHOWN = 300, 5
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Case:
+class Iteration(NamedTuple):
     """One goal and set of choices, with the `values` [sweeps + 1, S] from sweep 0 on."""
 
     goal: Cell
@@ -44,37 +46,35 @@ class Case:
         return float(self.values[-1, 0])
 
 
-def measure() -> dict[str, Any]:
-    """Runs value iteration in the four cases."""
-    with jax.enable_x64(True):
-        world = four_rooms(success=2 / 3, step_reward=0)
-        both = doors(jax.random.key(0), world, prune=False)
-        alone = with_primitives(both, ~both.primitives)
-        sets = {"primitives": None, "doors": alone, "both": both}
-        cases = [
-            Case(goal=goal, choices=choices, values=_iterate(world, sets[choices], goal))
-            for goal, choices in _CASES
-        ]
-    return {"world": world, "cases": cases}
+class OptionPlanning(Study):
+    """Value iteration in four cases. It is exact, so it has no flags."""
+
+    flags = ()
+
+    def run(self, workspace: Workspace) -> Findings:
+        """Their table, their values and their pictures."""
+        with jax.enable_x64(True):
+            world = four_rooms(success=2 / 3, step_reward=0)
+            both = doors(jax.random.key(0), world, prune=False)
+            alone = with_primitives(both, ~both.primitives)
+            sets = {"primitives": None, "doors": alone, "both": both}
+            cases = [
+                Iteration(goal, name, _iterate(world, sets[name], goal)) for goal, name in _CASES
+            ]
+        return Findings(
+            tables=[_table(cases)],
+            csv={"table": [row for case in cases for row in _rows(case)]},
+            figures={"sweeps": partial(_figure, world, cases)},
+            netcdf={"values": _dataset(world, cases)},
+        )
 
 
-def findings(datasets: Datasets, world: Domain, cases: Sequence[Case]) -> Findings:
-    """Their table, their values and their pictures."""
-    values = {"{}, goal ({}, {})".format(case.choices, *case.goal): case.values for case in cases}
-    return Findings(
-        tables=[_table(cases)],
-        csv={"table": [row for case in cases for row in _rows(case)]},
-        figures={"sweeps": lambda: value_sweeps(world, values)},
-        netcdf={"values": _dataset(world, cases)},
-    )
-
-
-def _table(cases: Sequence[Case]) -> Table:
+def _table(cases: Sequence[Iteration]) -> Table:
     rows = [
         [
-            "({}, {})".format(*case.goal),
+            str(case.goal),
             case.choices,
-            ", ".join(map(str, case.reached[:4])) + ", …" * (len(case.reached) > 4),
+            ", ".join(map(str, case.reached[:4])) + (", …" if len(case.reached) > 4 else ""),
             str(len(case.reached)),
             f"{case.corner_value:.6f}",
         ]
@@ -96,7 +96,7 @@ def _iterate(world: Domain, options: OptionSet | None, goal: Cell) -> np.ndarray
     return np.asarray(jax.lax.scan(sweep, first, length=_SWEEPS + 1)[1])
 
 
-def _rows(case: Case) -> list[Row]:
+def _rows(case: Iteration) -> list[Row]:
     metrics = {"sweeps_to_reach_all": len(case.reached), "corner_value": case.corner_value}
     metrics |= {f"states_after_sweep_{n}": count for n, count in enumerate(case.reached, 1)}
     setting = {"domain": "four-rooms", "agent": "value-iteration", "options": case.choices}
@@ -109,7 +109,7 @@ def _rows(case: Case) -> list[Row]:
     ]
 
 
-def _dataset(world: Domain, cases: Sequence[Case]) -> xr.Dataset:
+def _dataset(world: Domain, cases: Sequence[Iteration]) -> xr.Dataset:
     rows, columns = np.asarray(world.cells).T
     coordinates = {
         "goal": ("case", ["{},{}".format(*case.goal) for case in cases]),
@@ -120,3 +120,22 @@ def _dataset(world: Domain, cases: Sequence[Case]) -> xr.Dataset:
     }
     values = (("case", "sweep", "state"), np.stack([case.values for case in cases]))
     return xr.Dataset({"value": values}, coordinates, {"format_version": 1})
+
+
+def _figure(world: Domain, cases: Sequence[Iteration]) -> Figure:
+    """A row for each case's values: at first, after a few sweeps, and at last."""
+    chart, sweeps = Chart(world), [*range(_SWEEPS_SHOWN), -1]
+    figure = Figure(figsize=(10, 6.6))
+    panels = figure.subplots(len(cases), len(sweeps))
+    for (goal, choices, values), row in zip(cases, panels, strict=True):
+        for sweep, axes in zip(sweeps, row, strict=True):
+            states = chart.layers[0]
+            chart.paint(axes, states, np.ones(len(states)), cmap="gray", vmin=0, vmax=1)
+            reached = states[values[sweep, states] > 0]
+            image = chart.paint(axes, reached, values[sweep, reached], norm=PowerNorm(0.5, 0, 1))
+            axes.set(xticks=[], yticks=[])
+        row[0].set_ylabel(f"{choices}, goal {goal}")
+    for sweep, axes in zip(sweeps, panels[0], strict=True):
+        axes.set_title({0: "at first", -1: "converged"}.get(sweep, f"after sweep {sweep}"))
+    figure.colorbar(image, ax=panels, label="Value (white: still 0)", shrink=0.5)
+    return figure

@@ -1,8 +1,8 @@
 """The cover time of covering eigenoptions (Machado, Barreto, Precup and Bowling 2023)."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 import jax
 import numpy as np
@@ -10,20 +10,23 @@ import numpy as np
 from jaxopts.agents.covering_eigenoptions import CoveringEigenoptions
 from jaxopts.agents.exploring_q import ExploringQ
 from jaxopts.core.mdp import MDP
+from jaxopts.core.types import Key
 from jaxopts.domains.built_in.four_rooms import four_rooms
+from jaxopts.engine.agent import Agent
 from jaxopts.engine.learn import learn
 from jaxopts.records.cover import Cover
-from jaxopts.studies.skills.results import Case, rows_of, table_of
-from jaxopts.studies.skills.waits import Waits, longer_by, waited
-from jaxopts.studies.skills.waits_figure import shares_finished
+from jaxopts.studies.skills.results import Quantity, section
+from jaxopts.studies.skills.waits import Waits, longer_by, shares_finished, waited
 from jaxopts.studies.study import Claim, Findings, verdict_of
 
 COVERING, WALK, FREE_WALK = "covering eigenoptions", "random walk", "random walk, never reset"
 
 _CASES = {
-    COVERING: Case("four-rooms", "covering-eigenoptions", "none", "cover_time", (2555, 87), 2301),
-    WALK: Case("four-rooms", "random-walk", "none", "cover_time", (28_277, 379), 27_032),
-    FREE_WALK: Case("four-rooms", "random-walk-never-reset", "none", "cover_time", (2618, 26)),
+    COVERING: Quantity(
+        "four-rooms", "covering-eigenoptions", "none", "cover_time", (2555, 87), 2301
+    ),
+    WALK: Quantity("four-rooms", "random-walk", "none", "cover_time", (28_277, 379), 27_032),
+    FREE_WALK: Quantity("four-rooms", "random-walk-never-reset", "none", "cover_time", (2618, 26)),
 }
 _START, _EPISODE = (1, 11), 100
 _COVERING_EPISODES, _WALK_EPISODES, _FREE_STEPS = (32, 128), (500, 5000), 30_000
@@ -39,7 +42,7 @@ def measure(quick: bool, seed: int) -> dict[str, Waits]:
     keys = jax.random.split(jax.random.key(seed), (3, walks))
     covering, walk = CoveringEigenoptions(epsilon=1, count=128), ExploringQ(epsilon=1)
 
-    def waits(label: str, agent: Any, keys: jax.Array, length: int, budgets: Any) -> Waits:
+    def waits(label: str, agent: Agent, keys: Key, length: int, budgets: Sequence[int]) -> Waits:
         times = waited(lambda k, n: _cover_times(k, n, mdp, agent, length), keys, budgets)
         return Waits(_CASES[label], times, length * budgets[-1])
 
@@ -62,22 +65,17 @@ def findings(measured: Mapping[str, Waits]) -> Findings:
         f"{walk.value.mean / covering.value.mean:.1f} times as many; "
         f"a walk that is never reset needs {results[FREE_WALK].text}",
     )
-    curves = {label: (waits.times, waits.limit) for label, waits in measured.items()}
-    title = "Seeing every state of four rooms"
-    return Findings(
-        tables=[table_of(_SOURCE, "Steps to see every state of four rooms", results)],
-        claims=[claim],
-        csv={"table": rows_of(_SOURCE, results)},
-        figures={"cover-time": lambda: shares_finished(curves, title, "Steps")},
-    )
+    figure = partial(shares_finished, measured, "Seeing every state of four rooms", "Steps")
+    title = "Steps to see every state of four rooms"
+    return section(_SOURCE, title, results, [claim], {"cover-time": figure})
 
 
 @jax.jit
-def _cover_times(keys: jax.Array, budgets: Any, mdp: MDP, agent: Any, length: Any) -> jax.Array:
+def _cover_times(keys: Key, budgets: jax.Array, mdp: MDP, agent: Agent, length: int) -> jax.Array:
     """Each run's, within its budget of episodes of one length."""
 
     def one(key: jax.Array, episodes: jax.Array) -> jax.Array:
-        limits: Any = {"steps": 2**30, "episodes": episodes, "episode_limit": length}
-        return learn(key, mdp, agent, **limits, points=1, record=[Cover()]).records["cover_time"]
+        run = partial(learn, steps=2**30, episode_limit=length, points=1, record=[Cover()])
+        return run(key, mdp, agent, episodes=episodes).records["cover_time"]
 
     return jax.vmap(one)(keys, budgets)

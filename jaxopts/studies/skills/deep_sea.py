@@ -1,12 +1,13 @@
 """εz-greedy in DeepSea (Dabney, Ostrovski and Barreto 2021)."""
 
-import functools
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxopts.agents.ez_greedy_q import EzGreedyQ
 from jaxopts.core.mdp import MDP
@@ -15,9 +16,8 @@ from jaxopts.domains.labelled import from_function
 from jaxopts.engine.experience import Experience
 from jaxopts.engine.learn import learn
 from jaxopts.engine.recorder import Records
-from jaxopts.studies.skills.results import Case, rows_of, table_of
-from jaxopts.studies.skills.waits import Waits, longer_by, waited
-from jaxopts.studies.skills.waits_figure import shares_finished
+from jaxopts.studies.skills.results import Quantity, section
+from jaxopts.studies.skills.waits import Waits, longer_by, shares_finished, waited
 from jaxopts.studies.study import Claim, Findings, verdict_of
 
 SMALL, LARGE = 10, 20
@@ -30,7 +30,7 @@ _SOURCE = "Dabney et al. 2021"
 def deep_sea(size: int) -> MDP:
     """`size` steps down, each to the left or, at a small cost, to the right. All rights pay 1."""
 
-    def outcomes(state: Any, right: bool) -> Iterator[tuple]:
+    def outcomes(state: tuple[int, int], right: bool) -> Iterator[tuple]:
         depth, column = state[0] + 1, state[1] + 1 if right else max(state[1] - 1, 0)
         reward = (column == size) - 0.01 / size * right
         yield 1.0, "bottom" if depth == size else (depth, column), reward, depth == size
@@ -52,9 +52,9 @@ def measure(quick: bool, seed: int) -> dict[tuple[str, int], Waits]:
             (EXTENDED, "ez-greedy-q", extended, first, [limit // 8, limit]),
             (PLAIN, "macro-q", plain, second[:64], [limit]),
         ):
-            times = waited(functools.partial(_first_payouts, mdp=sea, agent=agent), own, budgets)
+            times = waited(partial(_first_payouts, mdp=sea, agent=agent), own, budgets)
             reference = _REFERENCES.get((label, size))
-            case = Case(f"deep-sea-{size}", name, "none", "episodes_to_payout", reference)
+            case = Quantity(f"deep-sea-{size}", name, "none", "episodes_to_payout", reference)
             measured[label, size] = Waits(case, times, limit)
     return measured
 
@@ -83,34 +83,33 @@ def findings(measured: Mapping[tuple[str, int], Waits]) -> Findings:
             f"it grows like N^{power:.2f}",
         ),
     ]
-    curves = {label: (waits.times, waits.limit) for label, waits in cases.items()}
-    title = "Finding the payout in DeepSea"
-    return Findings(
-        tables=[table_of(_SOURCE, "Episodes until the first payout in DeepSea", results)],
-        claims=claims,
-        csv={"table": rows_of(_SOURCE, results)},
-        figures={"deep-sea": lambda: shares_finished(curves, title, "Episodes")},
-    )
+    figure = partial(shares_finished, cases, "Finding the payout in DeepSea", "Episodes")
+    title = "Episodes until the first payout in DeepSea"
+    return section(_SOURCE, title, results, claims, {"deep-sea": figure})
+
+
+_Kept = tuple[jax.Array, jax.Array]
+"""The episodes so far, and whether one has paid."""
 
 
 class _FirstPayout(NamedTuple):
     """Records the number of the first episode with a positive reward, from 1; or NaN."""
 
-    def init(self, *_: Any) -> tuple[jax.Array, jax.Array]:
+    def init(self, *_: object) -> _Kept:
         return jnp.int32(0), jnp.bool_(False)
 
-    def update(self, kept: Any, experience: Experience) -> tuple[jax.Array, jax.Array]:
+    def update(self, kept: _Kept, experience: Experience) -> _Kept:
         episodes, paid = kept
         episodes += (experience.episode_ended & ~paid).astype(jnp.int32)
         return episodes, paid | (experience.last.reward > 0)
 
-    def result(self, kept: Any, state: Any) -> Records:
+    def result(self, kept: _Kept, state: object) -> Records:
         return {"payout": jnp.where(kept[1], kept[0], jnp.nan)}
 
 
 @jax.jit
-def _first_payouts(keys: jax.Array, budgets: Any, mdp: MDP, agent: EzGreedyQ) -> jax.Array:
+def _first_payouts(keys: jax.Array, budgets: np.ndarray, mdp: MDP, agent: EzGreedyQ) -> jax.Array:
     """Each run's, within its budget of episodes."""
-    run = functools.partial(learn, mdp=mdp, agent=agent, steps=2**30, points=1)
+    run = partial(learn, mdp=mdp, agent=agent, steps=2**30, points=1)
     runs = jax.vmap(lambda key, n: run(key, episodes=n, record=[_FirstPayout()]))(keys, budgets)
     return runs.records["payout"]

@@ -1,11 +1,12 @@
 """Learning with Louvain skills, nested and flat (Evans and Şimşek 2023)."""
 
 import dataclasses
-import functools
 from collections.abc import Mapping
+from functools import partial
 
 import jax
 import numpy as np
+from matplotlib.figure import Figure
 
 from jaxopts.agents.hierarchical_q import HierarchicalQ
 from jaxopts.core.mdp import MDP
@@ -15,9 +16,9 @@ from jaxopts.domains.domain import Domain
 from jaxopts.engine.learn import learn
 from jaxopts.plots.comparison import Series, compare
 from jaxopts.records.greedy import Rollouts
-from jaxopts.results.statistics import Estimate, estimate
-from jaxopts.studies.skills.maps import LOUVAIN_ROOMS, drawn
-from jaxopts.studies.skills.results import Case, Result, rows_of, table_of
+from jaxopts.results.statistics import estimate
+from jaxopts.studies.skills.maps import LOUVAIN_ROOMS, world_of_map
+from jaxopts.studies.skills.results import Quantity, Result, section
 from jaxopts.studies.study import Findings, beats
 
 _OPTIONS = {"primitives": "none", "flat": "flat-louvain", "nested": "louvain"}
@@ -36,7 +37,7 @@ _EPOCHS, _STEPS, _ROLLOUTS = 100, 100, 5
 
 def measure(quick: bool, seed: int) -> dict[str, np.ndarray]:
     """For each kind of skills, [journeys, runs, epochs] what the greedy policy earns."""
-    world, runs = drawn(LOUVAIN_ROOMS, step_reward=-0.001), 32 if quick else 200
+    world, runs = world_of_map(LOUVAIN_ROOMS, step_reward=-0.001), 32 if quick else 200
     clusterings, keys = jax.random.split(jax.random.key(seed), (2, runs))
     tasks = MDP.stack([_task(world, *journey) for journey in _JOURNEYS] * (runs // 2))
     sets: dict[str, OptionSet | None] = {"primitives": None}
@@ -53,29 +54,20 @@ def findings(measured: Mapping[str, np.ndarray]) -> Findings:
     for name, scores in measured.items():
         for (when, epochs), reference in zip(_METRICS.items(), _REFERENCES[name], strict=True):
             metric = f"greedy_reward_{when.replace(' ', '_')}"
-            case = Case("xu-four-rooms", "hierarchical-q", _OPTIONS[name], metric, reference)
+            case = Quantity("xu-four-rooms", "hierarchical-q", _OPTIONS[name], metric, reference)
             means = scores[..., epochs].mean(axis=-1)
             results[f"{name}, {when}"] = Result(case, estimate(means), means.size)
 
-    def gain(better: str, worse: str) -> Estimate:
-        return estimate((measured[better] - measured[worse]).mean(axis=-1))
-
+    gains = {name: estimate((measured["nested"] - measured[name]).mean(-1)) for name in measured}
+    claims = [
+        beats(_SOURCE, f"{skills} skills learn faster than {other}", {other: gains[other]})
+        for skills, other in (("Louvain", "primitives"), ("Nested", "flat"))
+    ]
     title = "Reward of 100 greedy steps with Louvain skills, at most 5.9"
-    faster = "Louvain skills learn faster than primitives"
-    return Findings(
-        tables=[table_of(_SOURCE, title, results)],
-        claims=[
-            beats(_SOURCE, faster, {"primitives": gain("nested", "primitives")}),
-            beats(
-                _SOURCE, "Nested skills learn faster than flat", {"flat": gain("nested", "flat")}
-            ),
-        ],
-        csv={"table": rows_of(_SOURCE, results)},
-        figures={"louvain": functools.partial(_curves, measured)},
-    )
+    return section(_SOURCE, title, results, claims, {"louvain": partial(_curves, measured)})
 
 
-def _curves(measured: Mapping[str, np.ndarray]) -> object:
+def _curves(measured: Mapping[str, np.ndarray]) -> Figure:
     epochs = range(1, _EPOCHS + 1)
     lines = [
         Series(name, epochs, [estimate(scores[..., epoch - 1]) for epoch in epochs])

@@ -51,7 +51,7 @@ FOUR_ROOMS = """
 """
 
 
-def drawn(text: str, success: float = 1, step_reward: float = 0) -> Domain:
+def world_of_map(text: str, success: float = 1, step_reward: float = 0) -> Domain:
     """The world of a map, whose goals pay 1 on top of the step."""
     cells = np.array([list(line) for line in text.split()])
     layout = Layout(

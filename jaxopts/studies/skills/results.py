@@ -1,18 +1,20 @@
 """A mean of the skills study beside what others have measured, as all its sections report it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from matplotlib.figure import Figure
+
 from jaxopts.results.statistics import Estimate
-from jaxopts.results.summary import Row, interval
+from jaxopts.results.summary import interval
 from jaxopts.results.wording import number
-from jaxopts.studies.study import Table, plus_minus
+from jaxopts.studies.study import Claim, Findings, Table, plus_minus
 
 _ERRORS = 1.96
 """The standard errors in half of a reference's 95% interval."""
 
 
-class Case(NamedTuple):
+class Quantity(NamedTuple):
     """What was measured, and what others have found.
 
     Attributes:
@@ -31,7 +33,7 @@ class Case(NamedTuple):
 class Result(NamedTuple):
     """A case's mean, which is only a lower bound if some of its runs were `unfinished`."""
 
-    case: Case
+    case: Quantity
     value: Estimate
     runs: int
     unfinished: int = 0
@@ -41,21 +43,23 @@ class Result(NamedTuple):
         """The mean, for a reader."""
         if self.unfinished == self.runs:
             return f"> {float(self.value.mean):,.0f}"
-        return "≥ " * bool(self.unfinished) + plus_minus(self.value)
+        return f"≥ {plus_minus(self.value)}" if self.unfinished else plus_minus(self.value)
 
 
-def table_of(source: str, title: str, results: Mapping[str, Result]) -> Table:
-    """A row for each labelled result. All intervals are of 95%."""
-    rows = [
+def section(
+    source: str,
+    title: str,
+    results: Mapping[str, Result],
+    claims: Sequence[Claim],
+    figures: Mapping[str, Callable[[], Figure]],
+) -> Findings:
+    """A paper's findings, with a row for each labelled result. All intervals are of 95%."""
+    header = ["case", "jaxopts", "reference", "published", "runs"]
+    lines = [
         [label, each.text, _reference(each.case), number(each.case.published), f"{each.runs:,}"]
         for label, each in results.items()
     ]
-    return Table(f"{title} ({source})", ["case", "jaxopts", "reference", "published", "runs"], rows)
-
-
-def rows_of(source: str, results: Mapping[str, Result]) -> list[Row]:
-    """The same, for `table.csv`."""
-    return [
+    rows = [
         {"source": source, "domain": case.domain, "agent": case.agent, "options": case.options}
         | {"metric": case.metric, "runs": runs, "unfinished": unfinished}
         | interval(value)
@@ -63,9 +67,11 @@ def rows_of(source: str, results: Mapping[str, Result]) -> list[Row]:
         | {"published": case.published}
         for case, value, runs, unfinished in results.values()
     ]
+    table = Table(f"{title} ({source})", header, lines)
+    return Findings(tables=[table], claims=claims, csv={"table": rows}, figures=figures)
 
 
-def _reference(case: Case) -> str:
+def _reference(case: Quantity) -> str:
     if case.reference is None:
         return ""
     mean, error = case.reference

@@ -1,11 +1,12 @@
 """Planning with the options of reward-respecting subtasks (Sutton et al. 2023)."""
 
-import functools
 from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import numpy as np
+from matplotlib.figure import Figure
 
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
@@ -15,9 +16,9 @@ from jaxopts.discovery.subgoals import subgoals
 from jaxopts.planning.asynchronous import solve_asynchronously
 from jaxopts.planning.host import TaskModel
 from jaxopts.plots.comparison import Series, compare
-from jaxopts.results.statistics import estimate
-from jaxopts.studies.skills.maps import FOUR_ROOMS, TWO_ROOMS, drawn
-from jaxopts.studies.skills.results import Case, rows_of, table_of
+from jaxopts.results.statistics import mean_of
+from jaxopts.studies.skills.maps import FOUR_ROOMS, TWO_ROOMS, world_of_map
+from jaxopts.studies.skills.results import Quantity, section
 from jaxopts.studies.skills.waits import Waits
 from jaxopts.studies.study import Claim, Findings, plus_minus, verdict_of
 
@@ -62,23 +63,30 @@ def measure(quick: bool, seed: int) -> Measured:
     key = jax.random.key(seed)
     keys, measured = jax.random.split(key, 50 if quick else 400), dict[str, dict[str, Planning]]()
     for name, (text, success, budget) in _WORLDS.items():
-        task = drawn(text, success).task(discount=0.99)
+        task = world_of_map(text, success).task(discount=0.99)
         optimum = float(TaskModel.of(task).optimal_q(1e-6)[np.argmax(task.start)].max())
         paths = subgoals(key, task, np.unique(floor_plan("the study", task)[1][:, 1]))
         sets = None, paths, reward_respecting(key, task, 1), reward_respecting(key, task, 100)
         domain, measured[name] = f"{name.replace(' ', '-')}-with-field", {}
         for label, options, reference in zip(_OPTIONS, sets, _REFERENCES[name], strict=True):
-            case = Case(domain, "asynchronous-planning", _OPTIONS[label], "look_aheads", reference)
+            case = Quantity(
+                domain, "asynchronous-planning", _OPTIONS[label], "look_aheads", reference
+            )
             measured[name][label] = _planning(case, keys, task, options, budget, optimum)
     return measured
 
 
 def _planning(
-    case: Case, keys: jax.Array, task: MDP, options: OptionSet | None, budget: int, optimum: float
+    case: Quantity,
+    keys: jax.Array,
+    task: MDP,
+    options: OptionSet | None,
+    budget: int,
+    optimum: float,
 ) -> Planning:
     """One ensemble, with a run for each key."""
     updates = budget // (task.num_actions + (options.width if options else 0))
-    plan = functools.partial(solve_asynchronously, mdp=task, options=options, updates=updates)
+    plan = partial(solve_asynchronously, mdp=task, options=options, updates=updates)
     _, values, work = map(np.asarray, jax.vmap(plan)(keys))
     near, points = values >= _SHARE * optimum, np.geomspace(10, updates, _POINTS).astype(int) - 1
     first = np.where(near.any(axis=1), work[np.arange(len(work)), near.argmax(axis=1)], np.nan)
@@ -93,26 +101,23 @@ def findings(measured: Measured) -> Findings:
         for world, each in measured.items()
         for label, runs in each.items()
     }
-    return Findings(
-        tables=[table_of(_SOURCE, "Look-aheads until the start has 95% of its value", results)],
-        claims=[_faster(world, each) for world, each in measured.items()],
-        csv={"table": rows_of(_SOURCE, results)},
-        figures={"subtasks": functools.partial(_curves, measured)},
-    )
+    claims = [_faster(world, each) for world, each in measured.items()]
+    title = "Look-aheads until the start has 95% of its value"
+    return section(_SOURCE, title, results, claims, {"subtasks": partial(_curves, measured)})
 
 
 def _faster(world: str, runs: Mapping[str, Planning]) -> Claim:
     ours, rivals = runs["reward-respecting"].work.capped, ("primitives", "shortest-path")
-    saved = {name: estimate((runs[name].work.capped - ours)[None]) for name in rivals}
+    saved = {name: mean_of(runs[name].work.capped - ours) for name in rivals}
     evidence = "; ".join(f"{plus_minus(gap)} fewer than {name}" for name, gap in saved.items())
     claim = f"Reward-respecting options plan with the fewest look-aheads in {world}"
     return Claim(_SOURCE, claim, verdict_of(*saved.values()), evidence)
 
 
-def _curves(measured: Measured) -> object:
+def _curves(measured: Measured) -> Figure:
     panels = {
         world.capitalize(): [
-            Series(name, [*runs.look_aheads], [estimate(each[None]) for each in runs.shares.T])
+            Series(name, [*runs.look_aheads], [*map(mean_of, runs.shares.T)])
             for name, runs in ensembles.items()
         ]
         for world, ensembles in measured.items()

@@ -1,19 +1,21 @@
 """How long runs wait for an event, such as their first reward."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import jax
 import numpy as np
+from matplotlib.figure import Figure
 
-from jaxopts.results.statistics import Estimate, estimate
-from jaxopts.studies.skills.results import Case, Result
+from jaxopts.plots.style import canvas, colours, figure_of, legend, logarithmic, name_axes
+from jaxopts.results.statistics import Estimate, mean_of, unpaired_difference
+from jaxopts.studies.skills.results import Quantity, Result
 
 
 class Waits(NamedTuple):
     """Each run's wait, `times` [runs], which is NaN if it was still waiting at the `limit`."""
 
-    case: Case
+    case: Quantity
     times: np.ndarray
     limit: int
 
@@ -26,7 +28,7 @@ class Waits(NamedTuple):
     def result(self) -> Result:
         """The mean of those."""
         unfinished = int(np.isnan(self.times).sum())
-        return Result(self.case, estimate(self.capped[None]), len(self.times), unfinished)
+        return Result(self.case, mean_of(self.capped), len(self.times), unfinished)
 
 
 def waited(
@@ -49,6 +51,19 @@ def waited(
 
 def longer_by(first: Waits, second: Waits, factor: float = 1) -> Estimate:
     """`factor` times the first mean, less the second. Their runs are independent."""
-    a, b = first.result.value, second.result.value
-    freedom = np.minimum(a.freedom, b.freedom)
-    return Estimate(factor * a.mean - b.mean, np.hypot(factor * a.error, b.error), freedom)
+    return unpaired_difference(first.result.value, second.result.value, factor)
+
+
+def shares_finished(cases: Mapping[str, Waits], title: str, unit: str) -> Figure:
+    """For each case, the share of runs that are done by each time."""
+    hues, lines = colours(cases), []
+    first = min(np.nanmin(np.append(waits.times, waits.limit)) for waits in cases.values())
+    with canvas(None, (6.2, 2.8)) as (axes,):
+        for label, (_, times, limit) in cases.items():
+            ends = np.concatenate([[first], np.sort(times[~np.isnan(times)]), [limit]])
+            shares = 100 * np.minimum(np.arange(len(ends)), len(ends) - 2) / len(times)
+            lines += axes.step(ends, shares, where="post", color=hues[label], label=label)
+        logarithmic(axes, "x", first, max(waits.limit for waits in cases.values()))
+        name_axes(axes, title, unit, "Runs that are done, %")
+        legend(axes, lines)
+    return figure_of(axes)

@@ -1,16 +1,18 @@
 """Table 1 and Figure 4 of *Learning in a Small World* (Chaganty, Gaur and Ravindran 2012)."""
 
+import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from scipy import special
 
 from jaxopts.discovery.betweenness import bottlenecks
 from jaxopts.plots.means import curves
 from jaxopts.results.summary import Row, Summary
-from jaxopts.studies.study import Claim, Datasets, Findings, Specs, Table, beats, exact_verdict
+from jaxopts.studies.study import Claim, Findings, Study, Table, beats, cells, exact_verdict
+from jaxopts.studies.workspace import Datasets, Spec, Workspace
 from jaxopts.sweeps.spec.names import DOMAINS
 
 EXPONENTS = {"open-grid": 4.0, "four-rooms": 2.0, "taxi": 0.75}
@@ -29,7 +31,7 @@ PUBLISHED = {
     "taxi": {"none": -16900, "random": -18830, "betweenness": 80480, "small-world": 660},
 }
 
-PROTOCOL: dict[str, Any] = {
+PROTOCOL: Spec = {
     "steps": 40_000,
     "discount": 0.9,
     "agent": {"name": "macro-q", "alpha": 0.1, "epsilon": 0.01},
@@ -62,20 +64,49 @@ RANKINGS = (
 )
 
 
-def specs(
-    tasks: int | None = None, agents: int | None = None, quick: bool = False, seed: int = 0
-) -> Specs:
+@dataclasses.dataclass(kw_only=True)
+class SmallWorld(Study):
     """Runs every goal, with at least 400 runs in each cell; a quick run has 10 goals × 4 agents.
 
     With `tasks` that many goals are drawn, and as in the paper a task's agents share one set.
     """
-    if quick:
-        tasks, agents = tasks or 10, agents or 4
-    return {name: table_1_spec(name, tasks, agents) | {"seed": seed} for name in EXPONENTS}
+
+    flags = (*Study.flags, "tasks", "agents")
+    tasks: int | None = None
+    agents: int | None = None
+
+    def run(self, workspace: Workspace) -> Findings:
+        """Table 1, the learning curves, and the paper's rankings."""
+        return _findings(workspace.sweep({name: self.spec(name) for name in EXPONENTS}))
+
+    def spec(self, domain: str) -> Spec:
+        """The sweep of one domain's column."""
+        tasks, agents = self.tasks, self.agents
+        if self.quick:
+            tasks, agents = tasks or 10, agents or 4
+        world = DOMAINS[domain]()
+        left = _OPTIONS - len(bottlenecks("betweenness", world.dynamics))
+        # An interval within tasks needs at least two runs of each.
+        seeds = agents or max(2, math.ceil(_RUNS_PER_CELL / (tasks or len(world.goals))))
+        small_world = {"name": "small-world", "r": EXPONENTS[domain], "count": _OPTIONS}
+        return PROTOCOL | {
+            "tasks": tasks or "all",
+            "seeds": seeds,
+            "seed": self.seed,
+            "agents_per_set": seeds if tasks else 1,
+            "domain": {"name": domain},
+            "options": [
+                {"name": "none"},
+                {"name": "random", "count": _OPTIONS},
+                {"name": "neighbour", "count": _OPTIONS},
+                {"name": "betweenness"},
+                small_world,
+                {"parts": [{"name": "betweenness"}, small_world | {"count": left}]},
+            ],
+        }
 
 
-def findings(datasets: Datasets) -> Findings:
-    """Table 1, the learning curves, and the paper's rankings."""
+def _findings(datasets: Datasets) -> Findings:
     summaries = {name: Summary(dataset) for name, dataset in datasets.items()}
     rows = [
         row | {"published": PUBLISHED[row["domain"]].get(row["options"])}
@@ -86,37 +117,15 @@ def findings(datasets: Datasets) -> Findings:
     stems = {
         name: f"figure-4-{name}" if name == "four-rooms" else f"curves-{name}" for name in datasets
     }
+    heads = {name: name for name in ("domain", "options", "runs")}
     return Findings(
-        tables=[_table(rows)],
+        tables=[in_thousands("Table 1: total reward in 40,000 steps", rows, heads, texts=2)],
         claims=[judge_values("Table 1", rows), *claims],
         remark=REMARK,
         csv={"table": rows},
         figures={stems[name]: partial(curves, each) for name, each in summaries.items()},
         netcdf=datasets,
     )
-
-
-def table_1_spec(name: str, tasks: int | None, agents: int | None) -> dict[str, Any]:
-    """The sweep of one domain's column."""
-    world = DOMAINS[name]()
-    left = _OPTIONS - len(bottlenecks("betweenness", world.dynamics))
-    # An interval within tasks needs at least two runs of each.
-    seeds = agents or max(2, math.ceil(_RUNS_PER_CELL / (tasks or len(world.goals))))
-    small_world = {"name": "small-world", "r": EXPONENTS[name], "count": _OPTIONS}
-    return PROTOCOL | {
-        "tasks": tasks or "all",
-        "seeds": seeds,
-        "agents_per_set": seeds if tasks else 1,
-        "domain": {"name": name},
-        "options": [
-            {"name": "none"},
-            {"name": "random", "count": _OPTIONS},
-            {"name": "neighbour", "count": _OPTIONS},
-            {"name": "betweenness"},
-            small_world,
-            {"parts": [{"name": "betweenness"}, small_world | {"count": left}]},
-        ],
-    }
 
 
 def judge_values(source: str, rows: Sequence[Row]) -> Claim:
@@ -130,22 +139,19 @@ def judge_values(source: str, rows: Sequence[Row]) -> Claim:
     return Claim(source, _REPRODUCED, verdict, evidence)
 
 
-def thousands(row: Row) -> list[str]:
-    """A row's mean, interval and published value, in thousands."""
-    mean, low, high, published = (
-        "" if row[name] is None else f"{row[name] / 1000:.2f}"
-        for name in ("mean", "low", "high", "published")
-    )
-    return [mean, f"[{low}, {high}]", published]
+def in_thousands(title: str, rows: Sequence[Row], heads: Mapping[str, str], texts: int) -> Table:
+    """Some columns under their `heads`, then the means, intervals and published values."""
 
+    def numbers(row: Row) -> list[str]:
+        mean, low, high, published = (
+            "" if row[name] is None else f"{row[name] / 1000:.2f}"
+            for name in ("mean", "low", "high", "published")
+        )
+        return [mean, f"[{low}, {high}]", published]
 
-def _table(rows: Sequence[Row]) -> Table:
-    return Table(
-        "Table 1: total reward in 40,000 steps, in thousands",
-        ["domain", "options", "runs", "measured", "95% interval", "published"],
-        [[row["domain"], row["options"], f"{row['runs']:,}", *thousands(row)] for row in rows],
-        text_columns=2,
-    )
+    header = [*heads.values(), "measured", "95% interval", "published"]
+    lines = [[*cells([row], *heads)[0], *numbers(row)] for row in rows]
+    return Table(f"{title}, in thousands", header, lines, texts)
 
 
 def _judge(ranking: Ranking, summary: Summary) -> Claim:

@@ -1,6 +1,6 @@
 """Figure 6 of *Learning in a Small World*: options learnt on a budget, in four rooms."""
 
-from typing import Any
+from functools import partial
 
 import jax
 import numpy as np
@@ -9,9 +9,10 @@ from jaxopts.analysis.audit import audit
 from jaxopts.domains.built_in.four_rooms import four_rooms
 from jaxopts.plots.comparison import Series, compare
 from jaxopts.results.summary import Row, Summary
-from jaxopts.studies.small_world import PROTOCOL, REMARK, judge_values, thousands
-from jaxopts.studies.small_world_budget import on_the_fly as small_world_on_the_fly
-from jaxopts.studies.study import Claim, Datasets, Findings, Specs, Table, beats, cells
+from jaxopts.studies.small_world import PROTOCOL, REMARK, in_thousands, judge_values
+from jaxopts.studies.small_world_budget import on_the_fly
+from jaxopts.studies.study import Claim, Findings, Study, Table, beats, cells, joined
+from jaxopts.studies.workspace import Workspace
 from jaxopts.sweeps.spec.names import METHODS
 
 PUBLISHED = {  # read off the figure
@@ -27,49 +28,39 @@ _LEARNT = ("learnt-small-world", "learnt-betweenness")
 _BUDGETS = [10**5, 10**6, 10**7]
 
 
-def specs(quick: bool = False, seed: int = 0) -> Specs:
+class SmallWorldBudget(Study):
     """Scores ten sets of each kind on every goal; a quick run has four, and no budget of 10⁷."""
-    options = ["none", {"name": "small-world", "r": 0.75}, "betweenness"]
-    options += [{"name": name, "budget": _BUDGETS[: 2 if quick else 3]} for name in _LEARNT]
-    spec = {"seeds": 4 if quick else 10, "seed": seed, "domain": "four-rooms", "options": options}
-    return {"four-rooms": PROTOCOL | spec} | small_world_on_the_fly.specs(quick, seed)
+
+    def run(self, workspace: Workspace) -> Findings:
+        """Figure 6, what beats what on each budget, and options with no budget of their own."""
+        budgets, seeds = (_BUDGETS[:2], 4) if self.quick else (_BUDGETS, 10)
+        options = ["none", {"name": "small-world", "r": 0.75}, "betweenness"]
+        options += [{"name": name, "budget": budgets} for name in _LEARNT]
+        spec = {"seeds": seeds, "seed": self.seed, "domain": "four-rooms", "options": options}
+        audits = [_audit(name, budget, self.seed) for name in _LEARNT for budget in _BUDGETS[:2]]
+        datasets = workspace.sweep(
+            {"four-rooms": PROTOCOL | spec, "on-the-fly": on_the_fly.spec(self.quick, self.seed)}
+        )
+        figure_6 = _findings(Summary(datasets["four-rooms"]), budgets, audits)
+        return joined(figure_6, on_the_fly.findings(Summary(datasets["on-the-fly"])), remark=REMARK)
 
 
-def measure(seed: int = 0) -> dict[str, Any]:
-    """Audits one more set of each kind."""
-    return {"audits": [_audit(name, budget, seed) for name in _LEARNT for budget in _BUDGETS[:2]]}
-
-
-def findings(datasets: Datasets, audits: list[Row]) -> Findings:
-    """Figure 6, what beats what on each budget, and options that have no budget of their own."""
-    summary, on_the_fly = Summary(datasets["four-rooms"]), small_world_on_the_fly.findings(datasets)
-    budgets = [budget for budget in _BUDGETS if summary.matching(_LEARNT[0], budget=budget)]
+def _findings(summary: Summary, budgets: list[int], audits: list[Row]) -> Findings:
     rows = [
         row | {"published": PUBLISHED.get((row["options"], row["options.budget"]))}
         for row in summary.rows
     ]
-    tables = [
-        Table(
-            "Figure 6: total reward in 40,000 steps, in thousands",
-            ["options", "budget", "measured", "95% interval", "published"],
-            [[*cells([row], "options", "options.budget")[0], *thousands(row)] for row in rows],
-        ),
-        Table(
-            "The audit of one more set of each kind",
-            ["options", "budget", "traps", "longest expected duration"],
-            cells(audits, *audits[0]),
-        ),
-    ]
+    heads = {"options": "options", "options.budget": "budget"}
+    audited = ["options", "budget", "traps", "longest expected duration"]
     panels = {"four-rooms": _series(summary, budgets)}
     return Findings(
-        tables=[*tables, *on_the_fly.tables],
-        claims=[judge_values("Figure 6", rows), *_claims(summary, budgets), *on_the_fly.claims],
-        remark=REMARK,
-        csv={"table": rows, "audit": audits, **on_the_fly.csv},
-        figures={
-            "figure-6": lambda: compare(panels, "Budget, in steps", "Total reward", log="x"),
-            **on_the_fly.figures,
-        },
+        tables=[
+            in_thousands("Figure 6: total reward in 40,000 steps", rows, heads, texts=1),
+            Table("The audit of one more set of each kind", audited, cells(audits, *audits[0])),
+        ],
+        claims=[judge_values("Figure 6", rows), *_claims(summary, budgets)],
+        csv={"table": rows, "audit": audits},
+        figures={"figure-6": partial(compare, panels, "Budget, in steps", "Total reward", log="x")},
     )
 
 

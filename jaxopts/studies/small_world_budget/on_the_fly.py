@@ -1,16 +1,14 @@
-"""The paper's §6: do small-world options help if they are added on the fly, at no extra budget?
-
-It is a part of the study `small-world-budget`.
-"""
+"""The paper's §6: do small-world options help if they are added on the fly, at no extra budget?"""
 
 import numpy as np
 
 from jaxopts.plots.comparison import Series, compare
 from jaxopts.results.summary import Summary, interval
 from jaxopts.studies.small_world import PROTOCOL
-from jaxopts.studies.study import Datasets, Findings, Specs, Table, beats, plus_minus
+from jaxopts.studies.study import Findings, Table, beats, plus_minus
+from jaxopts.studies.workspace import Spec
 
-_SWEEP, _GOALS = "on-the-fly", 10
+_STEM, _GOALS = "on-the-fly", 10
 _ON_THE_FLY, _RESET, _KEPT = "on the fly", "MacroQ, reset", "MacroQ, kept"
 _LINES = {  # each one's method, and whether it keeps its memory
     _ON_THE_FLY: ("small-world-q", True),
@@ -20,10 +18,10 @@ _LINES = {  # each one's method, and whether it keeps its memory
 }
 
 
-def specs(quick: bool, seed: int) -> Specs:
+def spec(quick: bool, seed: int) -> Spec:
     """A run meets ten goals, each for as long as a run of Table 1. It starts on every goal."""
-    agent = PROTOCOL["agent"]
-    spec = {
+    agent, path_options = PROTOCOL["agent"], {"name": "small-world", "r": 0.75}
+    return {
         "steps": _GOALS * PROTOCOL["steps"],
         "discount": PROTOCOL["discount"],
         "points": _GOALS,
@@ -35,23 +33,17 @@ def specs(quick: bool, seed: int) -> Specs:
         "method": [
             {"label": "small-world-q", "agent": agent | {"name": "small-world-q"}},
             {"label": "macro-q", "agent": agent},
-            {
-                "label": "path options",
-                "agent": agent,
-                "options": {"name": "small-world", "r": 0.75},
-            },
+            {"label": "path options", "agent": agent, "options": path_options},
         ],
     }
-    return {_SWEEP: spec}
 
 
-def findings(datasets: Datasets) -> Findings:
+def findings(summary: Summary) -> Findings:
     """What each agent earns on each goal in turn, and whether the options repay themselves."""
-    summary = Summary(dataset := datasets[_SWEEP])
     known = [(config.method, config.parameters["transfer.keep"]) for config in summary.configs]
     numbers = {label: known.index(line) for label, line in _LINES.items()}
     gains = {label: summary.difference(numbers[_ON_THE_FLY], n) for label, n in numbers.items()}
-    by_goal = np.diff(dataset.curve.values.astype(float), prepend=0)
+    by_goal = np.diff(summary.dataset.curve.values.astype(float), prepend=0)
     series = [
         Series(
             label,
@@ -64,7 +56,7 @@ def findings(datasets: Datasets) -> Findings:
         f"§6: total reward over {_GOALS} goals of {PROTOCOL['steps']:,} steps each",
         ["agent", "measured", "gain of options on the fly"],
         [
-            [label, plus_minus(summary.scores[n]), plus_minus(gains[label], "+") * bool(row)]
+            [label, plus_minus(summary.scores[n]), plus_minus(gains[label], "+") if row else ""]
             for row, (label, n) in enumerate(numbers.items())
         ],
     )
@@ -78,6 +70,6 @@ def findings(datasets: Datasets) -> Findings:
     return Findings(
         tables=[table],
         claims=[beats("§6", claim, {label: gains[label] for label in (_RESET, _KEPT)})],
-        csv={_SWEEP: rows},
-        figures={_SWEEP: lambda: compare({"four-rooms": series}, *axes)},
+        csv={_STEM: rows},
+        figures={_STEM: lambda: compare({"four-rooms": series}, *axes)},
     )

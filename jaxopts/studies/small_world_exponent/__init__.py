@@ -1,19 +1,21 @@
 """Figure 5 of *Learning in a Small World*, and its open question: how to choose the exponent r."""
 
 from collections.abc import Mapping
-from typing import Any
+from functools import partial
 
 from jaxopts.plots.comparison import Series, compare
+from jaxopts.results.statistics import Estimate
 from jaxopts.results.summary import Row, Summary, interval
-from jaxopts.studies.small_world import PROTOCOL, REMARK, judge_values, thousands
-from jaxopts.studies.small_world import targets as small_world_targets
-from jaxopts.studies.study import Claim, Datasets, Findings, Specs, Table, beats, cells
+from jaxopts.studies.small_world import PROTOCOL, REMARK, in_thousands, judge_values
+from jaxopts.studies.small_world_exponent import targets
+from jaxopts.studies.study import Claim, Findings, Study, Table, beats, cells, joined
+from jaxopts.studies.workspace import Spec, Specs, Workspace
 from jaxopts.sweeps.spec.names import DOMAINS
 
 # Read off the figure.
 PUBLISHED = {0: -11.2, 0.5: 25.4, 0.75: 25.9, 1: 22.4, 1.5: 25, 2: 17.4, 3: 7.2, 4: 2.2, 6: 1.2}
 
-_MAPS: dict[str, dict[str, Any]] = {
+_MAPS: Specs = {
     "four-rooms": {"name": "four-rooms"},
     "rooms-4x4": {"name": "rooms", "per_side": 4},
     "rooms-10x10": {"name": "rooms", "per_side": 10},
@@ -24,26 +26,26 @@ _STEPS_PER_STATE = 400
 _SMALL_WORLD, _RANK = "small-world", "rank"
 
 
-def specs(quick: bool = False, seed: int = 0) -> Specs:
-    """Runs Figure 5, the rules for targets, and three sizes of map.
+class SmallWorldExponent(Study):
+    """Three sizes of map; a quick run has two, and a quarter of their runs."""
 
-    A quick run has two sizes, and a quarter of their runs.
-    """
-    options = ["none", {"name": _SMALL_WORLD, "r": [*PUBLISHED]}]
-    figure_5 = {
-        "seeds": 2 if quick else 8,
-        "seed": seed,
-        "domain": "four-rooms",
-        "options": options,
-    }
-    sizes = {name: _spec(name, quick, seed) for name in [*_MAPS][: 2 if quick else 3]}
-    return {"figure-5": PROTOCOL | figure_5} | sizes | small_world_targets.specs(quick, seed)
+    def run(self, workspace: Workspace) -> Findings:
+        """Figure 5, the best r on each map, and the rules for targets."""
+        figure_5 = PROTOCOL | {
+            "seeds": 2 if self.quick else 8,
+            "seed": self.seed,
+            "domain": "four-rooms",
+            "options": ["none", {"name": _SMALL_WORLD, "r": [*PUBLISHED]}],
+        }
+        maps = [*_MAPS][: 2 if self.quick else 3]
+        specs = {"figure-5": figure_5} | {name: _spec(name, self.quick, self.seed) for name in maps}
+        datasets = workspace.sweep(specs | targets.specs(self.quick, self.seed))
+        sizes = {name: Summary(datasets[name]) for name in maps}
+        exponents = _findings(Summary(datasets["figure-5"]), sizes)
+        return joined(exponents, targets.findings(datasets), remark=REMARK)
 
 
-def findings(datasets: Datasets) -> Findings:
-    """Figure 5, the best r on each map, and the rules for targets."""
-    sizes = {name: Summary(datasets[name]) for name in _MAPS if name in datasets}
-    summary, targets = Summary(datasets["figure-5"]), small_world_targets.findings(datasets)
+def _findings(summary: Summary, sizes: Mapping[str, Summary]) -> Findings:
     rows = [
         row | {"published": 1000 * PUBLISHED[r] if (r := row["options.r"]) is not None else None}
         for row in summary.rows
@@ -52,21 +54,18 @@ def findings(datasets: Datasets) -> Findings:
     growths = [_growth(sizes, bests, discount) for discount in _DISCOUNTS]
     every_size = [row | {"domain": name} for name in sizes for row in sizes[name].rows]
     panels = {f"{name}, {_states(name):,} states": _gains(size) for name, size in sizes.items()}
+    scores = {"four-rooms": _scores(summary)}
+    title = "Figure 5: total reward in 40,000 steps on four rooms"
     return Findings(
-        tables=[*_tables(rows, bests), *targets.tables],
-        claims=[
-            judge_values("Figure 5", rows),
-            *_claims(summary, sizes),
-            *growths,
-            *targets.claims,
+        tables=[
+            in_thousands(title, rows, {"options": "options", "options.r": "r"}, texts=1),
+            _table_of_bests(bests),
         ],
-        remark=REMARK,
-        csv={"table": rows, "best-r": bests, "sizes": every_size, **targets.csv},
+        claims=[judge_values("Figure 5", rows), *_claims(summary, sizes), *growths],
+        csv={"table": rows, "best-r": bests, "sizes": every_size},
         figures={
-            "figure-5": lambda: compare(
-                {"four-rooms": _scores(summary)}, "Exponent r", "Total reward"
-            ),
-            "best-r": lambda: compare(panels, "Exponent r", "Gain over no options"),
+            "figure-5": partial(compare, scores, "Exponent r", "Total reward"),
+            "best-r": partial(compare, panels, "Exponent r", "Gain over no options"),
         },
     )
 
@@ -76,7 +75,7 @@ def _states(name: str) -> int:
     return DOMAINS[parameters.pop("name")](**parameters).num_states
 
 
-def _spec(name: str, quick: bool, seed: int) -> dict[str, Any]:
+def _spec(name: str, quick: bool, seed: int) -> Spec:
     """As in the paper's §3, every state gets an option. A run's steps grow with the states."""
     options = {"name": _SMALL_WORLD, "count": _states(name)}
     return PROTOCOL | {
@@ -108,38 +107,25 @@ def _best(name: str, summary: Summary, discount: float) -> Row:
     return row
 
 
-def _tables(rows: list[Row], bests: list[Row]) -> list[Table]:
+def _table_of_bests(bests: list[Row]) -> Table:
     def gain(row: Row, label: str) -> str:
         mean = row[f"{label}_gain_mean"]
         return f"{mean / 1000:+.1f} ± {(row[f'{label}_gain_high'] - mean) / 1000:.1f}"
 
-    return [
-        Table(
-            "Figure 5: total reward in 40,000 steps on four rooms, in thousands",
-            ["options", "r", "measured", "95% interval", "published"],
-            [[*cells([row], "options", "options.r")[0], *thousands(row)] for row in rows],
-        ),
-        Table(
-            "The best r, and gains over no options in thousands",
-            ["map", "states", "γ", "best r", "as good", "its gain", "by rank, r = 1"],
-            [
-                [
-                    *cells([row], "domain", "states", "discount", "best_r")[0],
-                    f"[{row['low_r']}, {row['high_r']}]",
-                    gain(row, "best"),
-                    gain(row, _RANK),
-                ]
-                for row in bests
-            ],
-        ),
+    header = ["map", "states", "γ", "best r", "as good", "its gain", "by rank, r = 1"]
+    settings = cells(bests, "domain", "states", "discount", "best_r")
+    rows = [
+        [*setting, f"[{row['low_r']}, {row['high_r']}]", gain(row, "best"), gain(row, _RANK)]
+        for setting, row in zip(settings, bests, strict=True)
     ]
+    return Table("The best r, and gains over no options in thousands", header, rows)
 
 
 def _claims(summary: Summary, sizes: Mapping[str, Summary]) -> list[Claim]:
-    def gap(first: float, second: float) -> Any:
+    def gap(first: float, second: float) -> Estimate:
         return summary.difference(*(summary.find(_SMALL_WORLD, r=r) for r in (first, second)))
 
-    def over(label: str, parameters: Row, other: Row, other_label: str) -> dict[str, Any]:
+    def over(label: str, parameters: Row, other: Row, other_label: str) -> dict[str, Estimate]:
         return {
             f"{'r = 2' if other else other_label} on {name} at γ = {discount}": size.difference(
                 size.find(label, discount=discount, **parameters),

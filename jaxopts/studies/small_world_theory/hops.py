@@ -3,20 +3,21 @@
 import dataclasses
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxopts.core.options.questions import shared_policies
+from jaxopts.core.types import Key
 from jaxopts.discovery.small_world import small_world
 from jaxopts.domains.built_in.open_grid import open_grid
 from jaxopts.engine.experience import Experience, Setting
 from jaxopts.engine.learn import learn
 from jaxopts.engine.rows import epsilon_greedy
 from jaxopts.planning.solve import solve
-from jaxopts.results.statistics import Estimate, estimate
+from jaxopts.results.statistics import Estimate, mean_of
 from jaxopts.studies.small_world_theory.routing import greedy_hops
 
 SIDES = {1: (16, 256, 4096, 16_384), 2: (16, 256, 1024, 4096, 16_384), 3: (4, 16, 64, 256, 1024)}
@@ -28,8 +29,8 @@ _BATCH = 256
 _MDP_SIDES, _MDP_STEPS = (8, 16, 32), 10_000
 
 
-class Case(NamedTuple):
-    """A lattice and a way to cross it. A case that is `simulated` is a real MDP with options."""
+class Lattice(NamedTuple):
+    """A lattice and a way to cross it. One that is `simulated` is a real MDP with options."""
 
     dimensions: int
     side: int
@@ -44,15 +45,15 @@ class Case(NamedTuple):
         return (self.dimensions * math.log(self.side)) ** 2
 
 
-Hops = dict[Case, Estimate]
+Hops = dict[Lattice, Estimate]
 
 
-def measure_hops(key: jax.Array, routes: int, simulated_sides: int) -> Hops:
+def measure_hops(key: Key, routes: int, simulated_sides: int) -> Hops:
     """The mean hops of each case: on all lattices, with exploration, and with noisy moves."""
-    cases = [Case(d, side, r) for d, sides in SIDES.items() for side in sides for r in EXPONENTS]
-    cases += [Case(d, side, d, epsilon=EPSILON) for d, sides in SIDES.items() for side in sides]
+    cases = [Lattice(d, side, r) for d, sides in SIDES.items() for side in sides for r in EXPONENTS]
+    cases += [Lattice(d, side, d, epsilon=EPSILON) for d, sides in SIDES.items() for side in sides]
     noisy_sides = sorted({*_MDP_SIDES, *SIDES[2]})
-    cases += [Case(2, side, r, success=SUCCESS) for side in noisy_sides for r in (0, 2)]
+    cases += [Lattice(2, side, r, success=SUCCESS) for side in noisy_sides for r in (0, 2)]
     found = {
         case: route(jax.random.fold_in(key, number), case, routes)
         for number, case in enumerate(cases)
@@ -62,12 +63,12 @@ def measure_hops(key: jax.Array, routes: int, simulated_sides: int) -> Hops:
     return found
 
 
-def route(key: jax.Array, case: Case, routes: int) -> Estimate:
+def route(key: Key, case: Lattice, routes: int) -> Estimate:
     """The mean hops of some routes, each on a lattice of its own."""
     numbers = np.array([case.r, case.epsilon, case.success], np.float32)
     batches = jax.random.split(key, (routes // _BATCH, _BATCH))
     hops = [_routes(keys, case.side, case.dimensions, *numbers) for keys in batches]
-    return estimate(np.ravel(hops)[None].astype(float))
+    return mean_of(np.ravel(hops).astype(float))
 
 
 @functools.partial(jax.jit, static_argnames="dimensions")
@@ -85,19 +86,21 @@ class _Greedy:
     def init(self, setting: Setting) -> jax.Array:
         return setting.q + self.promised
 
-    def choose(self, q: jax.Array, state: jax.Array, draws: jax.Array, step: Any) -> jax.Array:
+    def choose(
+        self, q: jax.Array, state: jax.Array, draws: jax.Array, step: jax.Array
+    ) -> jax.Array:
         return epsilon_greedy(q[state], jnp.float32(0), draws)
 
     def update(self, q: jax.Array, experience: Experience) -> jax.Array:
         return q
 
 
-def decide(key: jax.Array, side: int, runs: int) -> Hops:
+def decide(key: Key, side: int, runs: int) -> Hops:
     """The decisions in an episode on an open grid, where each state has a path option."""
     world = open_grid(side, side, success=SUCCESS, step_reward=0, goal_reward=1)
     meant = np.asarray(world.dynamics.successors).diagonal(axis1=1, axis2=2)
 
-    def one(key: jax.Array, r: jax.Array) -> jax.Array:
+    def one(key: Key, r: jax.Array) -> jax.Array:
         goal_key, options_key, run_key = jax.random.split(key, 3)
         goal = jax.random.choice(goal_key, world.goals)
         task, options = world.task(goal, 0.99), small_world(options_key, world, r, side**2)
@@ -109,6 +112,6 @@ def decide(key: jax.Array, side: int, runs: int) -> Hops:
 
     batch, keys = jax.jit(jax.vmap(one, (0, None))), jax.random.split(key, runs)
     return {
-        Case(2, side, r, success=SUCCESS, simulated=True): estimate(np.array([batch(keys, r)]))
+        Lattice(2, side, r, success=SUCCESS, simulated=True): mean_of(np.asarray(batch(keys, r)))
         for r in (0.0, 2.0)
     }

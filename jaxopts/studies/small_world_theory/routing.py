@@ -54,7 +54,7 @@ def greedy_hops(
         return ((nodes >= 0) & (nodes < side)).all(axis=-1)
 
     def hop(route: _Route) -> _Route:
-        far, drawn = long_edge(_stream(words, _EDGES), route.node, route.attempt, side, lengths)
+        far, accepted = long_edge(_stream(words, _EDGES), route.node, route.attempt, side, lengths)
         ends = jnp.append(route.node[None] + moves, far[None], axis=0)
         gaps = abs(ends - target[None])
         nearest = gaps.sum(axis=1) == gaps.sum(axis=1).min()
@@ -68,9 +68,9 @@ def greedy_hops(
         arrival = ends[jnp.where((edge < len(moves)) & (slip >= success), other, edge)]
         # A rejected edge is drawn again in the next turn, so that no route holds up its batch.
         return _Route(
-            node=jnp.where(drawn & inside(arrival), arrival, route.node),
-            hops=route.hops + drawn,
-            attempt=jnp.where(drawn, 0, route.attempt + 1),
+            node=jnp.where(accepted & inside(arrival), arrival, route.node),
+            hops=route.hops + accepted,
+            attempt=jnp.where(accepted, 0, route.attempt + 1),
         )
 
     first = _Route(source, jnp.int32(0), jnp.int32(0))

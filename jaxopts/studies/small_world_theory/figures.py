@@ -1,10 +1,7 @@
-"""The figures that are particular to one of the papers' studies."""
-
-from collections.abc import Mapping
+"""The figures of the theorem and the lemma, and Figures 2 and 3."""
 
 import numpy as np
 from matplotlib.collections import LineCollection
-from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 
 from jaxopts.core.options import OptionSet
@@ -14,27 +11,30 @@ from jaxopts.graph.betweenness import centrality, local_maxima
 from jaxopts.graph.distances import adjacency
 from jaxopts.plots.chart import Chart, draw_jumps
 from jaxopts.plots.comparison import Series, compare
-from jaxopts.studies.small_world_theory.hops import Case, Hops
+from jaxopts.studies.small_world_theory.hops import Hops, Lattice
 from jaxopts.studies.small_world_theory.value_gaps import C1, K1, K2, Grid
 
 _PADS = "RGYB"
 _SHOWN_GOAL = (7, 9)
-_SWEEPS_SHOWN = 5
 
 
 def routing(hops: Hops, noisy: bool) -> Figure:
     """Hops against (ln |V|)², on logarithmic axes, where the theorem's bound has a slope of 1."""
-    panels: dict[str, dict[str, list[Case]]] = {}
-    for case in hops:
-        if (case.success < 1) == noisy:
-            title = "Open grid with noisy moves" if noisy else f"Dimension {case.dimensions}"
-            label = f"r = {case.r:g}" + ", MDP" * case.simulated
-            label = "r = D, ε-greedy" if case.epsilon else label
-            panels.setdefault(title, {}).setdefault(label, []).append(case)
+    panels: dict[str, dict[str, list[Lattice]]] = {}
+    for lattice in hops:
+        if (lattice.success < 1) == noisy:
+            title = "Open grid with noisy moves" if noisy else f"Dimension {lattice.dimensions}"
+            label = f"r = {lattice.r:g}, MDP" if lattice.simulated else f"r = {lattice.r:g}"
+            label = "r = D, ε-greedy" if lattice.epsilon else label
+            panels.setdefault(title, {}).setdefault(label, []).append(lattice)
     series = {
         title: [
-            Series(label, [case.log_squared for case in cases], [hops[case] for case in cases])
-            for label, cases in lines.items()
+            Series(
+                label,
+                [lattice.log_squared for lattice in lattices],
+                [hops[lattice] for lattice in lattices],
+            )
+            for label, lattices in lines.items()
         ]
         for title, lines in panels.items()
     }
@@ -105,23 +105,4 @@ def preferred_options(world: Domain, goal: int, options: OptionSet, q: np.ndarra
     chart.mark(axes, np.array([goal]))
     axes.set_title(f"The {len(states)} options that MacroQ prefers after 40,000 steps")
     figure.colorbar(image, label="Learnt value", shrink=0.7)
-    return figure
-
-
-def value_sweeps(world: Domain, cases: Mapping[str, np.ndarray]) -> Figure:
-    """A row for each case's values [sweeps, S]: at first, after a few sweeps, and at last."""
-    chart, sweeps = Chart(world), [*range(_SWEEPS_SHOWN), -1]
-    figure = Figure(figsize=(10, 6.6))
-    panels = figure.subplots(len(cases), len(sweeps))
-    for (name, values), row in zip(cases.items(), panels, strict=True):
-        for sweep, axes in zip(sweeps, row, strict=True):
-            states = chart.layers[0]
-            chart.paint(axes, states, np.ones(len(states)), cmap="gray", vmin=0, vmax=1)
-            reached = states[values[sweep, states] > 0]
-            image = chart.paint(axes, reached, values[sweep, reached], norm=PowerNorm(0.5, 0, 1))
-            axes.set(xticks=[], yticks=[])
-        row[0].set_ylabel(name)
-    for sweep, axes in zip(sweeps, panels[0], strict=True):
-        axes.set_title({0: "at first", -1: "converged"}.get(sweep, f"after sweep {sweep}"))
-    figure.colorbar(image, ax=panels, label="Value (white: still 0)", shrink=0.5)
     return figure

@@ -1,11 +1,9 @@
-"""Table 1's small-world row under each rule for which states may be an option's target.
-
-It is a part of the study `small-world-exponent`.
-"""
+"""Table 1's small-world row under each rule for which states may be an option's target."""
 
 from jaxopts.results.summary import Row, Summary
-from jaxopts.studies.small_world import EXPONENTS, PUBLISHED, table_1_spec, thousands
-from jaxopts.studies.study import Datasets, Findings, Specs, Table, beats
+from jaxopts.studies.small_world import EXPONENTS, PUBLISHED, SmallWorld, in_thousands
+from jaxopts.studies.study import Findings, beats
+from jaxopts.studies.workspace import Datasets, Specs
 
 _DEFAULT, _PAPER, _AUTHORS = "d ≥ 2", "d ≥ 1", "2 ≤ d ≤ 16^(1/r)"
 _RULES: dict[str, dict[str, int]] = {_DEFAULT: {}, _PAPER: {"nearest": 1}, _AUTHORS: {"cutoff": 16}}
@@ -13,17 +11,13 @@ _RULES: dict[str, dict[str, int]] = {_DEFAULT: {}, _PAPER: {"nearest": 1}, _AUTH
 
 def specs(quick: bool, seed: int) -> Specs:
     """Table 1's runs, for each rule."""
-    return {
-        f"targets-{name}": table_1_spec(name, *((10, 4) if quick else (None, None)))
-        | {
-            "seed": seed,
-            "options": [
-                {"name": "small-world", "label": label, "r": r} | rule
-                for label, rule in _RULES.items()
-            ],
+    specs = {}
+    for name, r in EXPONENTS.items():
+        rules = [{"name": "small-world", "label": key, "r": r} | _RULES[key] for key in _RULES]
+        specs[f"targets-{name}"] = SmallWorld(quick=quick, seed=seed).spec(name) | {
+            "options": rules
         }
-        for name, r in EXPONENTS.items()
-    }
+    return specs
 
 
 def findings(datasets: Datasets) -> Findings:
@@ -34,12 +28,8 @@ def findings(datasets: Datasets) -> Findings:
         for name, summary in summaries.items()
         for row in summary.rows
     ]
-    table = Table(
-        "Table 1's small-world options by the distance d to their targets, in thousands",
-        ["domain", "targets", "measured", "95% interval", "published"],
-        [[row["domain"], row["options"], *thousands(row)] for row in rows],
-        text_columns=2,
-    )
+    title = "Table 1's small-world options by the distance d to their targets"
+    table = in_thousands(title, rows, {"domain": "domain", "options": "targets"}, texts=2)
     claims = [
         beats(
             "§3",
@@ -51,4 +41,4 @@ def findings(datasets: Datasets) -> Findings:
         )
         for rule, origin in ((_PAPER, "the paper"), (_AUTHORS, "the authors' code"))
     ]
-    return Findings(tables=[table], claims=claims, csv={"targets": rows}, figures={})
+    return Findings(tables=[table], claims=claims, csv={"targets": rows})
