@@ -178,7 +178,7 @@ def test_a_specs_backend_reaches_the_loops_of_discovery(tmp_path):
     def program(backend):
         options = {"name": "learnt-betweenness", "budget": 100}
         (group,), _ = groups_and_sweep(tmp_path, options=options, backend=backend)
-        return str(jax.make_jaxpr(group.sources[0].one)(np.zeros(2, np.uint32), {}))
+        return str(jax.make_jaxpr(group.sources[0].method.one)(np.zeros(2, np.uint32), {}))
 
     assert "backend=auto" in program("auto")
     assert "backend=xla" in program("xla") and "backend=auto" not in program("xla")

@@ -122,7 +122,7 @@ class Clashing(Bumps):
         ({"record": ["q", "Q"]}, "record has q twice"),
         ({"record": [{"name": "episodes", "count": [1, 2]}]}, "can't be swept"),
         ({"record": [{"name": "episodes", "count": 0}]}, "record episodes: count must be"),
-        ({"record": [Clashing()]}, 'no room for a record or an axis called "curve"'),
+        ({"record": [Clashing()]}, 'cannot hold a record or an axis called "curve"'),
         ({"transfer": {"keep": True}}, "needs either steps or episodes"),
         ({"transfer": {"step": 5}}, r'in \[transfer\]; did you mean "steps"'),
         (
