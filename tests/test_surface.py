@@ -1,4 +1,4 @@
-"""The public surface is kept for good. A release may add to `surface.txt`, and no more."""
+"""Pins the public surface, so that nothing that the manual shows changes unnoticed."""
 
 import dataclasses
 import inspect

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from xarray import Dataset
 
     from jaxopts.studies.jobs import Jobs
-    from jaxopts.sweeps.running.runner import Schedule
+    from jaxopts.sweeps.running.runner import Workload
 
 INTERRUPTED = 130
 
@@ -54,15 +54,15 @@ def size(count: float) -> str:
     return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"
 
 
-def carry_out(schedule: "Schedule | Jobs") -> "list[Dataset]":
-    """Carries out a schedule under a progress bar."""
-    if not schedule.runs:
+def carry_out(workload: "Workload | Jobs") -> "list[Dataset]":
+    """Carries out a workload under a progress bar."""
+    if not workload.runs:
         print("All runs are already done.", file=sys.stderr)
-        return schedule.carry_out()
-    workers = schedule.workers
+        return workload.carry_out()
+    workers = workload.workers
     print(
-        f"Computing {schedule.runs:,} runs ({schedule.steps:,} steps) on {workers} "
-        f"{'GPU' if schedule.gpus else 'CPU'} {'worker' if workers == 1 else 'workers'}.",
+        f"Computing {workload.runs:,} runs ({workload.steps:,} steps) on {workers} "
+        f"{'GPU' if workload.gpus else 'CPU'} {'worker' if workers == 1 else 'workers'}.",
         file=sys.stderr,
     )
     columns = (
@@ -74,8 +74,8 @@ def carry_out(schedule: "Schedule | Jobs") -> "list[Dataset]":
     )
     try:
         with progress.Progress(*columns, console=Console(stderr=True), refresh_per_second=2) as bar:
-            task = bar.add_task("", total=schedule.runs)
-            return schedule.carry_out(lambda runs: bar.advance(task, runs))
+            task = bar.add_task("", total=workload.runs)
+            return workload.carry_out(lambda runs: bar.advance(task, runs))
     except KeyboardInterrupt:
         print("Interrupted. Finished runs are kept; the same command goes on.", file=sys.stderr)
         raise typer.Exit(INTERRUPTED) from None

@@ -12,7 +12,7 @@ from jaxopts.cli.printing import carry_out, print_facts, print_table, size
 if TYPE_CHECKING:
     from jaxopts.results.selection import Selection
     from jaxopts.results.summary import Summary
-    from jaxopts.sweeps.running.runner import Schedule
+    from jaxopts.sweeps.running.runner import Workload
 
 _MAX_ROWS = 40
 
@@ -40,16 +40,16 @@ def run(
 ) -> None:
     """Run a sweep, or whatever its result folder still lacks."""
     from jaxopts.results.summary import Summary
-    from jaxopts.sweeps.running.runner import Schedule, executor_for, open_sweep
+    from jaxopts.sweeps.running.runner import Workload, executor_for, open_sweep
 
     folder, share = out or Path("results", spec.stem), None if part is None else _share(part)
     sweep = open_sweep(spec, folder, share, recompute=recompute, repair=not dry_run)
     with contextlib.closing(executor_for(workers, scheduler)) as executor:
-        schedule = Schedule([sweep], executor)
+        workload = Workload([sweep], executor)
         if dry_run:
-            _print_schedule(schedule)
+            _print_workload(workload)
             return
-        (dataset,) = carry_out(schedule)
+        (dataset,) = carry_out(workload)
     _print_scores(Summary(dataset).of(None))
     print(f"The results are in {folder}. For plots and tests: jaxopts report {folder}")
 
@@ -104,20 +104,20 @@ def _share(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-def _print_schedule(schedule: "Schedule") -> None:
-    (sweep,) = schedule.sweeps
+def _print_workload(workload: "Workload") -> None:
+    (sweep,) = workload.sweeps
     configs, tasks, seeds = sweep.experiment.shape
     most = "up to " if sweep.experiment.task_counts.min() < tasks else ""
-    device = "GPU" if schedule.gpus else "CPU"
+    device = "GPU" if workload.gpus else "CPU"
     print_facts(
         {
-            "runs": f"{schedule.runs:,} to do, of {sweep.experiment.task_counts.sum() * seeds:,} = "
+            "runs": f"{workload.runs:,} to do, of {sweep.experiment.task_counts.sum() * seeds:,} = "
             f"{configs:,} configurations × {most}{tasks:,} tasks × {seeds:,} seeds",
-            "steps": f"{schedule.steps:,}",
-            "compilations": f"{schedule.compilations} in each worker, at most",
-            "workers": f"{schedule.workers} ({device})",
-            "memory": f"about {size(schedule.worker_bytes)} for each worker",
-            "disk": f"about {size(schedule.disk_bytes)} in {schedule.shards:,} shards",
+            "steps": f"{workload.steps:,}",
+            "compilations": f"{workload.compilations} in each worker, at most",
+            "workers": f"{workload.workers} ({device})",
+            "memory": f"about {size(workload.worker_bytes)} for each worker",
+            "disk": f"about {size(workload.disk_bytes)} in {workload.shards:,} shards",
         }
     )
 

@@ -8,7 +8,7 @@ import xarray as xr
 
 from jaxopts.studies.jobs import Job, Jobs
 from jaxopts.sweeps.running.executors import Executor
-from jaxopts.sweeps.running.runner import Schedule, open_sweep
+from jaxopts.sweeps.running.runner import Workload, open_sweep
 
 Spec = dict[str, Any]
 Specs = dict[str, Spec]
@@ -24,7 +24,7 @@ class Workspace(NamedTuple):
 
     folder: Path
     executor: Executor
-    carry_out: Callable[[Schedule | Jobs], list[xr.Dataset]]
+    carry_out: Callable[[Workload | Jobs], list[xr.Dataset]]
 
     def sweep(self, specs: Specs) -> Datasets:
         """Runs some sweeps side by side, each in a subfolder of its name."""
@@ -32,7 +32,7 @@ class Workspace(NamedTuple):
             open_sweep(spec, self.folder / name, recompute=True, base=self.folder)
             for name, spec in specs.items()
         ]
-        return dict(zip(specs, self.carry_out(Schedule(sweeps, self.executor)), strict=True))
+        return dict(zip(specs, self.carry_out(Workload(sweeps, self.executor)), strict=True))
 
     def do(self, jobs: Mapping[str, Job]) -> list[xr.Dataset]:
         """Does some jobs side by side, and keeps each one's result in a file of its name."""

@@ -18,7 +18,7 @@ from jaxopts.results.summary import Summary
 from jaxopts.sweeps.plan import groups
 from jaxopts.sweeps.plan.sources import RUNS, run_words
 from jaxopts.sweeps.running.executors import Processes, Workforce
-from jaxopts.sweeps.running.runner import Schedule, open_sweep
+from jaxopts.sweeps.running.runner import Workload, open_sweep
 from jaxopts.sweeps.running.work import work_for
 
 GRID = {"name": "open-grid", "rows": 3, "cols": 4}
@@ -219,5 +219,5 @@ def test_workers_must_fit_the_limits_of_cgroups_and_slurm(
     assert resources.host_memory() == limit
     sweep = open_sweep({"steps": 9, "seeds": 99, "domain": GRID}, tmp_path / "out")
     with pytest.raises(ValueError, match=r"may use only .* GB; use fewer workers"):
-        Schedule([sweep], Processes(8, 8))
-    assert Schedule([sweep], Processes(None, 8)).workers <= limit // 500e6
+        Workload([sweep], Processes(8, 8))
+    assert Workload([sweep], Processes(None, 8)).workers <= limit // 500e6

@@ -20,7 +20,7 @@ import jaxopts as jo
 from jaxopts.reports.report import write_report
 from jaxopts.sweeps.running import executors, simulate
 from jaxopts.sweeps.running.executors import Processes, Workforce
-from jaxopts.sweeps.running.runner import Schedule, open_sweep
+from jaxopts.sweeps.running.runner import Workload, open_sweep
 from jaxopts.sweeps.running.work import work_for
 from jaxopts.sweeps.store import dataset
 
@@ -224,9 +224,9 @@ def test_arrays_are_a_domain_and_stranded_runs_are_reported(tmp_path):
 def test_configurations_of_one_shape_share_a_compilation(tmp_path):
     options = [SPEC["options"], {"name": "neighbour", "count": 5}, {"name": "none"}]
     spec = SPEC | {"options": options, "domain": SPEC["domain"] | {"success": [0.5, 1]}}
-    plan = Schedule([open_sweep(spec | {"seeds": 10**5}, tmp_path)], Processes(1, 1))
+    plan = Workload([open_sweep(spec | {"seeds": 10**5}, tmp_path)], Processes(1, 1))
     assert (plan.runs, plan.steps, plan.compilations) == (96 * 10**5, 96 * 10**5 * 300, 2)
-    assert Schedule([open_sweep(spec, tmp_path)], Processes(1, 1)).compilations == 1
+    assert Workload([open_sweep(spec, tmp_path)], Processes(1, 1)).compilations == 1
 
 
 def test_batches_are_sized_by_bytes_and_what_cannot_fit_is_refused(tmp_path):

@@ -54,7 +54,7 @@ def run(
     """
     sweep = open_sweep(spec, Path(out), part, recompute=recompute)
     with contextlib.closing(executor_for(workers, scheduler)) as executor:
-        (dataset,) = Schedule([sweep], executor).carry_out()
+        (dataset,) = Workload([sweep], executor).carry_out()
     return in_memory(dataset)
 
 
@@ -106,7 +106,7 @@ def open_sweep(
     )
 
 
-class Schedule:
+class Workload:
     """The work that some sweeps still need, and who will do it. It refuses what can't fit.
 
     Attributes:
