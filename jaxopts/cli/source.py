@@ -95,11 +95,12 @@ class Source:
             return parse_map(Path(self.name), call.arguments["format"])
 
     def state(self, text: str) -> int:
-        """The state that a --goal names: a cell, or a state's number."""
+        """The state that a --goal names: a cell, a graph's numbered node, or a state's number."""
         if not (match := re.fullmatch(r"\s*\(?(-?\d+)(?:\s*[, ]\s*(-?\d+))?\)?\s*", text)):
             raise ValueError(f'--goal must be ROW,COL or a state\'s number, not "{text}"')
         if match[2] is None:
-            return int(match[1])
+            is_numbered = (labels := self.world.labels) and all(type(x) is int for x in labels)
+            return self.world.state_of(int(match[1])) if is_numbered else int(match[1])
         row, col, world = int(match[1]), int(match[2]), self.world
         try:
             return world.state_at(row, col)

@@ -165,7 +165,7 @@ def test_tracing_the_key_the_exponent_or_the_world_changes_nothing():
 
 def test_a_large_map_gets_the_same_options_without_all_pairs(monkeypatch):
     shared = small_world(KEY, ROOMS, count=9)
-    monkeypatch.setitem(small_world.__globals__, "_shares_tables", lambda *_: False)
+    monkeypatch.setitem(small_world.__wrapped__.__globals__, "_shares_tables", lambda *_: False)
     for own in (
         small_world(KEY, ROOMS, count=9),
         jax.jit(lambda k: small_world(k, ROOMS, 2, 9))(KEY),
