@@ -12,7 +12,7 @@ from support import walk_to_the_end
 
 import jaxopts as jo
 from jaxopts.core.options import file as option_file
-from jaxopts.studies import jobs, leaderboard
+from jaxopts.studies import leaderboard, workspace
 from jaxopts.sweeps.plan import experiment
 from jaxopts.sweeps.running.runner import open_sweep
 
@@ -103,7 +103,7 @@ def test_a_set_of_version_3_knows_its_world():
 
 
 def test_leaderboard_entries_of_version_1_give_the_table_that_they_gave():
-    entries = [jobs.read_result(p) for p in (STORED / "entries-version-1").glob("*.nc")]
+    entries = [workspace.read_result(p) for p in (STORED / "entries-version-1").glob("*.nc")]
     found = pd.DataFrame(leaderboard.findings(entries).csv["table"])
     table = pd.read_csv(STORED / "entries-version-1" / "table.csv")
     assert found.options.tolist() == table.options.tolist()

@@ -12,8 +12,8 @@ from jaxopts.analysis.bounds import (
     simulation_bound,
     waiting_bound,
 )
-from jaxopts.analysis.centrality import betweenness_centrality
 from jaxopts.analysis.optimality import is_epsilon_optimal, planning_loss, sample_complexity
+from jaxopts.discovery.betweenness import betweenness_centrality
 
 __all__ = [
     "Audit",

@@ -16,7 +16,7 @@ import platformdirs
 import typer
 
 from jaxopts._version import __version__
-from jaxopts.cli import discover, problems, reproduce, sweeps
+from jaxopts.cli import discover, problems, sweeps
 from jaxopts.cli.printing import INTERRUPTED
 from jaxopts.sweeps.errors import SweepError
 
@@ -27,7 +27,7 @@ app = typer.Typer(
 )
 app.command()(sweeps.run)
 app.command()(sweeps.report)
-app.command()(reproduce.reproduce)
+app.command()(sweeps.reproduce)
 app.command()(problems.solve)
 app.command()(problems.info)
 app.command()(discover.discover)

@@ -15,7 +15,7 @@ from rich.text import Text
 if TYPE_CHECKING:
     from xarray import Dataset
 
-    from jaxopts.studies.jobs import Jobs
+    from jaxopts.studies.workspace import Jobs
     from jaxopts.sweeps.running.runner import Workload
 
 INTERRUPTED = 130

@@ -19,7 +19,6 @@ from jaxopts.core.checks import (
     refuse_where,
 )
 from jaxopts.core.dense import by_pair, dense_from_outcomes, outcomes_from_dense
-from jaxopts.core.goal import Goal, tables_with_goals
 from jaxopts.core.gym_table import outcomes_from_gymnasium
 from jaxopts.core.pytrees import (
     array_module,
@@ -32,7 +31,13 @@ from jaxopts.core.pytrees import (
     unchecked_replace,
 )
 from jaxopts.core.state_names import unknown_names
-from jaxopts.core.tables import Tables, stacked_fields, with_costly_dead_ends
+from jaxopts.core.tables import (
+    Goal,
+    Tables,
+    stacked_fields,
+    tables_with_goals,
+    with_costly_dead_ends,
+)
 from jaxopts.core.types import Array, Table
 
 SUM_TOLERANCE = 1e-5

@@ -218,3 +218,8 @@ def shapes_of(tree: PyTree) -> tuple[Any, ...]:
 def bytes_of(tree: PyTree) -> int:
     """The memory that a pytree's arrays take."""
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+def take(table: jax.Array, indices: jax.Array) -> jax.Array:
+    """`table[indices]`, for indices that are known to be in bounds and not negative."""
+    return table.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)

@@ -9,11 +9,11 @@ from jax.typing import ArrayLike
 
 from jaxopts.compiler.primitive import default_backend
 from jaxopts.core.checks import check_count
-from jaxopts.core.goal import outcome_with_goals
+from jaxopts.core.environment import Starts
 from jaxopts.core.mdp import MDP, check_one_task, split_goal
 from jaxopts.core.pytrees import as_given, is_traced, unfoldable
-from jaxopts.core.starts import Starts
 from jaxopts.core.streams import key_words, open_uniform, threefry, uniform
+from jaxopts.core.tables import outcome_with_goals
 
 # The counters of the two draws, so that one key may serve both.
 _RESET, _STEP = range(2)

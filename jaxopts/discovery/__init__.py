@@ -13,12 +13,12 @@ from jaxopts.discovery.lifelong.policy_blocks import policy_blocks as policy_blo
 from jaxopts.discovery.lifelong.pruned import pruned as pruned
 from jaxopts.discovery.louvain import louvain as louvain
 from jaxopts.discovery.moving import moving as moving
-from jaxopts.discovery.neighbour import neighbour as neighbour
 from jaxopts.discovery.planning_time import planning_time as planning_time
-from jaxopts.discovery.random import random as random
 from jaxopts.discovery.repeat import repeat as repeat
 from jaxopts.discovery.reward_respecting import reward_respecting as reward_respecting
 from jaxopts.discovery.search.searched import searched as searched
+from jaxopts.discovery.small_world import neighbour as neighbour
+from jaxopts.discovery.small_world import random as random
 from jaxopts.discovery.small_world import small_world as small_world
 from jaxopts.discovery.subgoals import subgoals as subgoals
 from jaxopts.discovery.successor import successor as successor

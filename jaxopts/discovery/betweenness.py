@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 
-from jaxopts.core.checks import check_switch
+from jaxopts.core.checks import check_count, check_switch
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.pytrees import require_concrete
@@ -35,3 +35,16 @@ def bottlenecks(name: str, mdp: MDP, exact: bool = False) -> np.ndarray:
     require_concrete(name, mdp)
     graph = adjacency(mdp)
     return local_maxima(graph, centrality(graph, mdp.num_states if exact else None))
+
+
+def betweenness_centrality(world: Domain | MDP, sources: int | None = None) -> np.ndarray:
+    """[S] each state's share of the shortest paths between all ordered pairs of other states.
+
+    Host only. It is exact, or with fewer than S `sources` is estimated from a sample of that many.
+    Without `sources`, states × edges may be at most 5 × 10¹⁰.
+    """
+    mdp = graph_of(world)
+    require_concrete("betweenness_centrality", mdp)
+    if sources is not None:
+        check_count("sources", sources)
+    return centrality(adjacency(mdp), sources)

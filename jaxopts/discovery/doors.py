@@ -11,9 +11,9 @@ from jaxopts.discovery.shared.crossings import crossings
 from jaxopts.discovery.shared.path_options import check_table_size, option_rows
 from jaxopts.discovery.shared.traits import traits
 from jaxopts.domains.domain import Domain, graph_of
+from jaxopts.graph.clusters import rooms_and_doors
 from jaxopts.graph.distances import adjacency
 from jaxopts.graph.paths import policy_dtype
-from jaxopts.graph.rooms import rooms_and_doors
 from jaxopts.planning.host import first_best, step_chain
 
 _DISCOUNT = 0.9

@@ -1,4 +1,4 @@
-"""Small-world options (Chaganty, Gaur and Ravindran 2012, §3)."""
+"""Small-world options (Chaganty, Gaur and Ravindran 2012, §3), and that paper's two baselines."""
 
 import jax
 from jax.typing import ArrayLike
@@ -52,3 +52,19 @@ def small_world(
         check_scalar("cutoff", cutoff, 1)
     reach = nearest, UNREACHABLE if cutoff is None else kleinberg.farthest(r, cutoff)
     return random_paths(key, graph_of(world), r, reach, count, rule, by == "rank")
+
+
+@traits(traced=True)
+def random(
+    key: jax.Array, world: Domain | MDP, count: int = 200, *, rule: str = "nearer"
+) -> OptionSet:
+    """Path options to uniformly drawn targets: `small_world` with r = 0."""
+    return small_world(key, world, 0.0, count, rule=rule)
+
+
+@traits(traced=True)
+def neighbour(
+    key: jax.Array, world: Domain | MDP, count: int = 200, *, rule: str = "nearer"
+) -> OptionSet:
+    """Like `random`, but each target is one hop from its option's start."""
+    return random_paths(key, graph_of(world), 0.0, (1, 1), count, rule)

@@ -18,8 +18,8 @@ from jaxopts.core.pytrees import array_module, as_array, as_given
 from jaxopts.core.types import Array, Table
 from jaxopts.domains.domain import Domain
 from jaxopts.domains.grids import DISCOUNT, MAX_CELLS
+from jaxopts.domains.labelled import Outcomes, OutcomeTable
 from jaxopts.domains.labels import Labels, shown, start_chances
-from jaxopts.domains.outcomes import Outcomes, OutcomeTable
 
 _UNBOUNDED = 1e18
 """A bound this large is some type's largest number, which Gymnasium writes for no bound."""

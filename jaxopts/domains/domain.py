@@ -9,7 +9,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxopts.core.checks import check_number, check_range, check_scalar, check_shape, check_switch
-from jaxopts.core.goal import Goal
+from jaxopts.core.environment import is_even
 from jaxopts.core.mdp import MDP, split_goal, with_goal, with_goals, with_own_tables
 from jaxopts.core.pytrees import (
     array_module,
@@ -20,8 +20,8 @@ from jaxopts.core.pytrees import (
     is_traced,
     unchecked_replace,
 )
-from jaxopts.core.starts import is_even
 from jaxopts.core.state_names import names_of
+from jaxopts.core.tables import Goal
 from jaxopts.core.types import Scalar, Table
 from jaxopts.domains.labels import Labels, checked_labels
 

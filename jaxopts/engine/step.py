@@ -8,12 +8,11 @@ import jax.numpy as jnp
 
 from jaxopts.compiler.primitive import compiled
 from jaxopts.core import streams
-from jaxopts.core.environment import Environment
+from jaxopts.core.environment import Environment, Starts
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import EMPTY, OptionSet
 from jaxopts.core.options.questions import form_of
 from jaxopts.core.pytrees import selected, unfoldable
-from jaxopts.core.starts import Starts
 from jaxopts.core.streams import open_uniform, threefry, uniform
 from jaxopts.core.types import Flag, PyTree, Words
 from jaxopts.engine.agent import Agent, Learner, own_options

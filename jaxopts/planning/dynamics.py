@@ -5,8 +5,8 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from jaxopts.core.indexing import take
 from jaxopts.core.mdp import MDP
+from jaxopts.core.pytrees import take
 
 _MAX_UNROLLED = 64
 """The most outcomes of a state, A·K, that are unrolled into one loop over the states."""

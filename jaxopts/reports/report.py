@@ -16,19 +16,19 @@ from matplotlib.figure import Figure
 
 from jaxopts.core.files import write_atomically, write_csv
 from jaxopts.domains.domain import Domain
-from jaxopts.plots import heat, maps
+from jaxopts.plots import maps
 from jaxopts.plots import means as plots
 from jaxopts.plots.style import save, styled
 from jaxopts.reports import latex
 from jaxopts.results.curves import own_axis
 from jaxopts.results.measures import TOTAL
+from jaxopts.results.runs import with_record
 from jaxopts.results.selection import Only, baselines, candidates, select
-from jaxopts.results.state_tables import with_record
 from jaxopts.results.statistics import holm
 from jaxopts.results.summary import Row, Summary, paired_test
 from jaxopts.results.wording import capital, label, number, parameter_words, why_no_mean
 from jaxopts.sweeps.plan.experiment import Experiment
-from jaxopts.sweeps.plan.opening import open_world
+from jaxopts.sweeps.plan.inputs import open_world
 from jaxopts.sweeps.spec.calls import DomainFile
 from jaxopts.sweeps.spec.names import DOMAINS
 from jaxopts.sweeps.store import folder as store
@@ -145,7 +145,7 @@ def _parameters(summary: Summary, named: list[int], choice: _Choice) -> Iterator
             yield f"score-{_safe(name)}{_suffix(summary)}", caption, figure
     pairs = [pair for pair in itertools.combinations(summary.swept, 2) if varied(*pair)]
     for x, y in pairs[:_MAX_HEAT_MAPS]:
-        figure = heat.heat_map(summary, measure, x=x, y=y, only=choice["only"])
+        figure = plots.heat_map(summary, measure, x=x, y=y, only=choice["only"])
         caption = f"{words} over {parameter_words(x)} and {parameter_words(y)}."
         yield f"heat-{_safe(x)}-{_safe(y)}{_suffix(summary)}", caption, figure
 

@@ -1,18 +1,108 @@
-"""Where a study computes: its folder, and the workers that fill it."""
+"""Where a study computes: its folder, and the workers that fill it with sweeps and other jobs."""
 
-from collections.abc import Callable, Mapping
+import abc
+import contextlib
+import json
+import zlib
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import xarray as xr
 
-from jaxopts.studies.jobs import Job, Jobs
-from jaxopts.sweeps.running.executors import Executor
+from jaxopts.core.files import check_version, write_netcdf
+from jaxopts.sweeps.running.executors import Executor, computed
 from jaxopts.sweeps.running.runner import Workload, open_sweep
+from jaxopts.sweeps.user_code.fingerprint import package_checksum
+
+_FORMAT_VERSION = 1
 
 Spec = dict[str, Any]
 Specs = dict[str, Spec]
 Datasets = Mapping[str, xr.Dataset]
+
+
+class Job(abc.ABC):
+    """Work for one call in a worker. Its `repr` must hold all of its settings.
+
+    Attributes:
+        runs: the most runs that it simulates.
+        steps: their steps.
+        shape: equal for jobs that share compilations.
+        import_paths: where a user's code lies. A job that has some is computed anew every time.
+    """
+
+    runs: int
+    steps: int
+    shape: Hashable
+    import_paths: tuple[str, ...]
+    shard_count = 1
+
+    @abc.abstractmethod
+    def __call__(self) -> xr.Dataset:
+        """The result."""
+
+    def shards(self) -> Iterator["Job"]:
+        """A job is not split."""
+        yield self
+
+
+class Jobs:
+    """Some jobs, by the paths of their files, as a schedule of those that are still to be done."""
+
+    def __init__(self, jobs: Mapping[Path, Job], executor: Executor) -> None:
+        self._executor, self._paths = executor, [*jobs]
+        self._todo = {job: path for path, job in jobs.items() if not _is_stored(path, job)}
+        self.runs, self.steps = sum(j.runs for j in self._todo), sum(j.steps for j in self._todo)
+        self.workers = min(executor.workforce.workers, len(self._todo))
+        self.gpus = executor.workforce.gpus
+
+    def carry_out(self, advance: Callable[[int], None] = lambda runs: None) -> list[xr.Dataset]:
+        """Computes and stores what is missing, telling `advance` of each, and gives all results."""
+        with contextlib.closing(self._executor):
+            for job, result in computed([*self._todo], self._executor):
+                path = self._todo[job]
+                result.attrs |= {"format_version": _FORMAT_VERSION, **_origin(job)}
+                result.attrs["checksum"] = _checksum(result)
+                path.parent.mkdir(exist_ok=True)
+                write_netcdf(path, result)
+                advance(job.runs)
+        return [*map(read_result, self._paths)]
+
+
+def read_result(path: Path) -> xr.Dataset:
+    """A job's stored result, from any release."""
+    damaged = ValueError(f"{path} is damaged; delete it, and it is computed again")
+    try:
+        result = xr.load_dataset(path, engine="h5netcdf")
+    except Exception:  # HDF5 reports damage with errors of many kinds
+        raise damaged from None
+    check_version(path, result.attrs.get("format_version"), _FORMAT_VERSION)
+    if result.attrs.pop("checksum", None) != _checksum(result):
+        raise damaged
+    return result
+
+
+def _is_stored(path: Path, job: Job) -> bool:
+    """Whether the file holds the job's result, and not one of other settings, steps or code."""
+    if job.import_paths or not path.exists():
+        return False
+    return _origin(job).items() <= read_result(path).attrs.items()
+
+
+def _origin(job: Job) -> dict[str, str | int]:
+    return {
+        "job": repr(job),
+        "steps": job.steps,
+        "code": package_checksum(),
+        "jax": jax.__version__,
+    }
+
+
+def _checksum(result: xr.Dataset) -> int:
+    """The CRC-32 of all names, values and attributes, since HDF5 would read wrong ones unawares."""
+    return zlib.crc32(json.dumps(result.to_dict(), sort_keys=True, default=repr).encode())
 
 
 class Workspace(NamedTuple):

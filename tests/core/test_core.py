@@ -12,8 +12,7 @@ from jax.extend.random import threefry_2x32
 from support import KEY, corridor, random_mdp, random_options, walk_to_the_end
 
 import jaxopts as jo
-from jaxopts.core.alias import alias_table
-from jaxopts.core.streams import below, threefry
+from jaxopts.core.streams import alias_table, below, threefry
 
 
 def test_importing_starts_no_backend_and_loads_no_heavy_library():

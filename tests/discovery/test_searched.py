@@ -14,7 +14,7 @@ from support import KEY, keys
 import jaxopts as jo
 from jaxopts.core.options.batches import in_a_usual_shape
 from jaxopts.discovery.search.racing import HEAT, Track, race
-from jaxopts.discovery.search.recipes import Part, Pool, Recipe
+from jaxopts.discovery.search.searched import Part, Pool, Recipe
 from jaxopts.sweeps.running.runner import open_sweep
 from jaxopts.sweeps.store import folder as store
 

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 import jaxopts as jo
 from jaxopts.cli import app
 from jaxopts.domains import from_graph, read_map
-from jaxopts.sweeps.plan.opening import open_world, pin_of
+from jaxopts.sweeps.plan.inputs import open_world, pin_of
 from jaxopts.sweeps.spec.names import DOMAINS
 from jaxopts.sweeps.spec.tables import read_call
 

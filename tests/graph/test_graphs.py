@@ -16,8 +16,8 @@ from jaxopts.analysis import betweenness_centrality
 from jaxopts.core.streams import key_words
 from jaxopts.graph import laplacian
 from jaxopts.graph.distances import adjacency
-from jaxopts.studies.small_world_theory import routing, value_gaps
-from jaxopts.studies.small_world_theory.hops import Lattice, route
+from jaxopts.studies.small_world_theory import value_gaps
+from jaxopts.studies.small_world_theory.hops import Lattice, length_table, long_edge, route
 
 # Greedy hops on an n × n lattice for r = 0, 1, 2 and 3, ± 1%, from an independent implementation.
 HOPS = {
@@ -43,8 +43,8 @@ def test_without_useful_long_edges_a_route_takes_the_lattice_distance():
 
 @pytest.mark.parametrize(("node", "side", "r"), [([3], 12, 1), ([1, 4], 6, 2), ([0, 1, 3], 4, 3)])
 def test_lazy_long_edges_follow_kleinbergs_distribution(node, side, r):
-    lengths = routing.length_table(jnp.int32(side), len(node), r)
-    draw = jax.vmap(routing.long_edge, (None, None, 0, None, None))
+    lengths = length_table(jnp.int32(side), len(node), r)
+    draw = jax.vmap(long_edge, (None, None, 0, None, None))
     ends, accepted = draw(
         key_words(KEY), jnp.array(node), jnp.arange(200_000), jnp.int32(side), lengths
     )

@@ -16,7 +16,7 @@ from support import STORED, invoke, write
 import jaxopts as jo
 from jaxopts.discovery.search.racing import HEAT, Track, race
 from jaxopts.results.statistics import estimate
-from jaxopts.studies import jobs, leaderboard
+from jaxopts.studies import leaderboard, workspace
 from jaxopts.studies.leaderboard import entry as leaderboard_entry
 from jaxopts.studies.leaderboard.entry import METRICS, Entry
 from jaxopts.studies.leaderboard.rules import BOARDS, CONTENDERS, Contender, Effort, board_named
@@ -193,7 +193,7 @@ def test_a_folder_keeps_the_built_in_entries_and_redoes_a_users(
 def test_an_entry_of_other_steps_or_other_code_is_computed_again(tmp_path, monkeypatch, in_process):
     def runs_to_do():
         entry = Entry(board="taxi", contender=Contender("none"), effort=SMALL, seed=0)
-        schedule = jobs.Jobs({tmp_path / "entry.nc": entry}, Processes(1, 1))
+        schedule = workspace.Jobs({tmp_path / "entry.nc": entry}, Processes(1, 1))
         schedule.carry_out()
         return schedule.runs
 
@@ -201,7 +201,7 @@ def test_an_entry_of_other_steps_or_other_code_is_computed_again(tmp_path, monke
     assert runs_to_do() and not runs_to_do()
     monkeypatch.setattr(leaderboard_entry, "STEPS", 500)
     assert runs_to_do() and not runs_to_do()
-    monkeypatch.setattr(jobs, "package_checksum", lambda: "edited")
+    monkeypatch.setattr(workspace, "package_checksum", lambda: "edited")
     assert runs_to_do() and not runs_to_do()
     shutil.copy(STORED / "entries-version-1/none-macro-q.nc", tmp_path / "entry.nc")
     assert runs_to_do()

@@ -9,9 +9,8 @@ import jaxopts as jo
 from jaxopts.studies import runner
 from jaxopts.studies.skills import covering, deep_sea, louvain, subtasks
 from jaxopts.studies.skills.deep_sea import EXTENDED, PLAIN
-from jaxopts.studies.skills.results import Quantity
+from jaxopts.studies.skills.results import Quantity, Waits, waited
 from jaxopts.studies.skills.subtasks import Planning
-from jaxopts.studies.skills.waits import Waits, waited
 from jaxopts.studies.study import joined
 from jaxopts.studies.workspace import Workspace
 

@@ -13,12 +13,15 @@ from support import as_users_run, invoke
 
 import jaxopts as jo
 from jaxopts.results.statistics import Estimate
-from jaxopts.studies import lifelong, small_world, small_world_budget, small_world_exponent
+from jaxopts.studies import (
+    lifelong,
+    small_world,
+    small_world_budget,
+    small_world_exponent,
+    small_world_theory,
+)
 from jaxopts.studies.lifelong import next_steps as lifelong_next_steps
 from jaxopts.studies.lifelong import replacing as lifelong_replacing
-from jaxopts.studies.small_world_budget import on_the_fly as small_world_on_the_fly
-from jaxopts.studies.small_world_exponent import targets as small_world_targets
-from jaxopts.studies.small_world_theory import figures as theory_figures
 from jaxopts.studies.small_world_theory import hops, value_gaps
 from jaxopts.studies.study import verdict_of
 from jaxopts.studies.workspace import Workspace
@@ -106,7 +109,7 @@ def test_figure_5_with_small_maps(tmp_path, monkeypatch):
     maps = {name: {"name": "rooms", "per_side": n, "room_size": 2} for name, n in maps.items()}
     monkeypatch.setattr(small_world_exponent, "_MAPS", maps)
     monkeypatch.setattr(small_world_exponent, "_STEPS_PER_STATE", 50)
-    monkeypatch.setattr(small_world_targets, "EXPONENTS", {"four-rooms": 2.0})
+    monkeypatch.setattr(small_world_exponent, "EXPONENTS", {"four-rooms": 2.0})
     table, claims = reduced(tmp_path, "small-world-exponent", "figure-5", "best-r")
     for r, reference in FIGURE_5.items():
         assert_row_agrees(table.set_index("options.r").loc[r], reference)
@@ -127,7 +130,7 @@ def test_figure_5_with_small_maps(tmp_path, monkeypatch):
 
 @pytest.mark.usefixtures("in_process", "optimising")
 def test_figure_6_with_small_budgets(tmp_path, monkeypatch):
-    monkeypatch.setattr(small_world_on_the_fly, "_GOALS", 3)
+    monkeypatch.setattr(small_world_budget, "_GOALS", 3)
     table, claims = reduced(tmp_path, "small-world-budget", "figure-6", "on-the-fly")
     table = table.set_index(["options", "options.budget"])
     for name, references in FIGURE_6.items():
@@ -146,7 +149,7 @@ def test_the_theory_on_small_lattices(tmp_path, monkeypatch):
         monkeypatch.setitem(hops.SIDES, dimensions, sides)
     monkeypatch.setattr(hops, "_MDP_STEPS", 1000)
     monkeypatch.setattr(value_gaps, "_SIDE", 14)
-    monkeypatch.setattr(theory_figures, "_SHOWN_GOAL", (4, 4))
+    monkeypatch.setattr(small_world_theory, "_SHOWN_GOAL", (4, 4))
     figures = "routing", "decisions", "lemma-1", "figure-2", "figure-3"
     table, claims = reduced(tmp_path, "small-world-theory", *figures)
     assert claims[-3:].tolist() == ["holds", "fails", "holds"]  # the three bounds of Lemma 1

@@ -7,7 +7,7 @@ import numpy as np
 from jaxopts.domains.continuous import from_continuous
 from jaxopts.domains.domain import Domain
 from jaxopts.domains.grids import STEP_REWARD
-from jaxopts.domains.outcomes import Outcome
+from jaxopts.domains.labelled import Outcome
 
 _LEFT, _RIGHT, _FLAG = -1.2, 0.6, 0.5
 _TOP_SPEED, _FORCE, _GRAVITY = 0.07, 0.001, 0.0025

@@ -1,4 +1,4 @@
-"""Reads an MDP from a NumPy archive or a MATLAB file."""
+"""Reads an MDP's tables from a NumPy archive, a MATLAB file or a Gymnasium environment."""
 
 import dataclasses
 import difflib
@@ -12,7 +12,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from jaxopts.core.checks import check_number, naming, plain_name, refuse_where, unknown
+from jaxopts.core.checks import (
+    check_number,
+    missing_extra,
+    naming,
+    plain_name,
+    refuse_where,
+    unknown,
+)
 from jaxopts.core.files import MAX_ARCHIVE_BYTES, read_arrays
 from jaxopts.core.mdp import MDP
 from jaxopts.core.types import Table
@@ -202,3 +209,27 @@ def _renormalised(mdp: MDP) -> MDP:
     sums = np.sum(np.asarray(mdp.probabilities), axis=-1, keepdims=True)
     chances = np.asarray(mdp.probabilities) / np.where(sums > 0, sums, 1)
     return dataclasses.replace(mdp, probabilities=chances)
+
+
+def gym_domain(name: str, /, **arguments: Any) -> Domain:
+    """The domain whose only task is the table of `make(name, **arguments)`. A grid's has a map."""
+    try:
+        import gymnasium
+    except ImportError:
+        raise missing_extra(f"gym:{name}", "gym") from None
+    if "max_episode_steps" in arguments:
+        raise ValueError(f"gym:{name}: a table has no max_episode_steps; give an episode_limit")
+    spelt = {known.lower(): known for known in gymnasium.registry}.get(name.lower(), name)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            wrapped = gymnasium.make(spelt, **arguments)
+        dynamics = MDP.from_gymnasium(wrapped, discount=DISCOUNT)
+    except (gymnasium.error.Error, ImportError, LookupError, TypeError, ValueError) as error:
+        problem = " ".join(str(error).split())
+        problem = f"it knows no {problem}" if isinstance(error, KeyError) else problem
+        raise ValueError(f"gym:{name}: {problem}") from None
+    env = wrapped.unwrapped
+    shape = getattr(env, "shape", np.shape(getattr(env, "desc", ())))
+    if len(shape) != 2 or shape[0] * shape[1] != dynamics.num_states:
+        return Domain(dynamics=dynamics)
+    return Domain(dynamics=dynamics, cells=np.argwhere(np.ones(shape)), shape=tuple(shape))

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jaxopts.core.indexing import take
+from jaxopts.core.pytrees import take
 from jaxopts.engine.models.tally import UNAVAILABLE, Tally
 
 _MAX_SWEEPS = 100_000

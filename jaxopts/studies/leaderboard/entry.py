@@ -19,7 +19,6 @@ from jaxopts.discovery.search.racing import HEAT, Track, race
 from jaxopts.discovery.shared.traits import traits_of
 from jaxopts.domains.domain import Domain
 from jaxopts.engine.agent import Agent
-from jaxopts.studies.jobs import Job
 from jaxopts.studies.leaderboard.rules import (
     CONTROL,
     INTRA,
@@ -30,6 +29,7 @@ from jaxopts.studies.leaderboard.rules import (
     Effort,
     board_named,
 )
+from jaxopts.studies.workspace import Job
 from jaxopts.sweeps.errors import calling_users_code
 from jaxopts.sweeps.spec.names import AGENTS, METHODS, defaults_of
 

@@ -7,21 +7,24 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from matplotlib.figure import Figure
 
 from jaxopts import discovery
 from jaxopts.analysis.bounds import pair_bound
-from jaxopts.core.options import OptionSet
+from jaxopts.core.options import EMPTY, OptionSet
 from jaxopts.core.options.building import no_options
 from jaxopts.discovery.lifelong.family import explore
 from jaxopts.domains.built_in.lifelong_rooms import lifelong_rooms
 from jaxopts.domains.domain import Domain
 from jaxopts.planning.option_model import option_model
 from jaxopts.planning.solve import solve
+from jaxopts.plots.chart import Chart
+from jaxopts.plots.maps import SHADES, draw_ends
 from jaxopts.plots.means import scores
+from jaxopts.plots.style import canvas, figure_of, name_panel
 from jaxopts.results.statistics import Estimate
 from jaxopts.results.summary import Row, Summary, interval, paired_test
 from jaxopts.studies.lifelong import next_steps, replacing
-from jaxopts.studies.lifelong.figures import choices
 from jaxopts.studies.lifelong.next_steps import over_tasks, paired
 from jaxopts.studies.study import (
     Claim,
@@ -141,7 +144,7 @@ def _findings(summaries: Mapping[str, Summary], sets: Mapping[str, OptionSet]) -
         if summary.swept
     }
     for name in sets.keys() - {"none"}:
-        figures[f"options-{name}"] = partial(choices, world, sets[name], name)
+        figures[f"options-{name}"] = partial(_choices, world, sets[name], name)
     return Findings(
         tables=_tables(set_rows, table, best),
         claims=_claims(set_rows, losses["pac"], best),
@@ -277,3 +280,21 @@ def _claims(sets: list[Row], loss: Estimate, best: Mapping[str, Mapping[str, Bes
         wins("ablation", "pac", "none", variant="refreshed"),
         wins("ablation", "pac", "none", variant="noiseless"),
     ]
+
+
+def _choices(world: Domain, options: OptionSet, title: str) -> Figure:
+    """The primitives on offer, beside an arrow from each start of an option to its end."""
+    chart, menu = Chart(world), np.asarray(options.menu)
+    is_goal = np.isin(chart.ground, world.goals) & (len(world.goals) < world.num_states / 2)
+    with canvas(None, chart.size(1), 2) as (left, right):
+        for axes, name in (
+            (left, "Primitive actions"),
+            (right, "Options, to their likeliest ends"),
+        ):
+            chart.paint(axes, chart.ground, is_goal, **SHADES)
+            name_panel(axes, name)
+        states, actions = np.nonzero(world.dynamics.available & options.primitives)
+        chart.point(left, states, actions, "black", spokes=True)
+        draw_ends(right, chart, options, menu[menu != EMPTY], np.nonzero(menu != EMPTY)[0])
+        figure_of(left).suptitle(title)
+    return figure_of(left)

@@ -15,8 +15,14 @@ from jaxopts.domains.built_in.four_rooms import four_rooms
 from jaxopts.engine.agent import Agent
 from jaxopts.engine.learn import learn
 from jaxopts.records.cover import Cover
-from jaxopts.studies.skills.results import Quantity, section
-from jaxopts.studies.skills.waits import Waits, longer_by, shares_finished, waited
+from jaxopts.studies.skills.results import (
+    Quantity,
+    Waits,
+    longer_by,
+    section,
+    shares_finished,
+    waited,
+)
 from jaxopts.studies.study import Claim, Findings, verdict_of
 
 COVERING, WALK, FREE_WALK = "covering eigenoptions", "random walk", "random walk, never reset"

@@ -16,8 +16,14 @@ from jaxopts.domains.labelled import from_function
 from jaxopts.engine.experience import Experience
 from jaxopts.engine.learn import learn
 from jaxopts.engine.recorder import Records
-from jaxopts.studies.skills.results import Quantity, section
-from jaxopts.studies.skills.waits import Waits, longer_by, shares_finished, waited
+from jaxopts.studies.skills.results import (
+    Quantity,
+    Waits,
+    longer_by,
+    section,
+    shares_finished,
+    waited,
+)
 from jaxopts.studies.study import Claim, Findings, verdict_of
 
 SMALL, LARGE = 10, 20

@@ -18,8 +18,7 @@ from jaxopts.planning.host import TaskModel
 from jaxopts.plots.comparison import Series, compare
 from jaxopts.results.statistics import mean_of
 from jaxopts.studies.skills.maps import FOUR_ROOMS, TWO_ROOMS, world_of_map
-from jaxopts.studies.skills.results import Quantity, section
-from jaxopts.studies.skills.waits import Waits
+from jaxopts.studies.skills.results import Quantity, Waits, section
 from jaxopts.studies.study import Claim, Findings, plus_minus, verdict_of
 
 _OPTIONS = {

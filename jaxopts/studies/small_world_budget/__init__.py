@@ -1,4 +1,4 @@
-"""Figure 6 of *Learning in a Small World*: options learnt on a budget, in four rooms."""
+"""Figure 6 and §6 of *Learning in a Small World*: options learnt on a budget, or on the fly."""
 
 from functools import partial
 
@@ -8,11 +8,10 @@ import numpy as np
 from jaxopts.analysis.audit import audit
 from jaxopts.domains.built_in.four_rooms import four_rooms
 from jaxopts.plots.comparison import Series, compare
-from jaxopts.results.summary import Row, Summary
+from jaxopts.results.summary import Row, Summary, interval
 from jaxopts.studies.small_world import PROTOCOL, REMARK, in_thousands, judge_values
-from jaxopts.studies.small_world_budget import on_the_fly
-from jaxopts.studies.study import Claim, Findings, Study, Table, beats, cells, joined
-from jaxopts.studies.workspace import Workspace
+from jaxopts.studies.study import Claim, Findings, Study, Table, beats, cells, joined, plus_minus
+from jaxopts.studies.workspace import Spec, Workspace
 from jaxopts.sweeps.spec.names import METHODS
 
 PUBLISHED = {  # read off the figure
@@ -27,6 +26,15 @@ PUBLISHED = {  # read off the figure
 _LEARNT = ("learnt-small-world", "learnt-betweenness")
 _BUDGETS = [10**5, 10**6, 10**7]
 
+_STEM, _GOALS = "on-the-fly", 10
+_ON_THE_FLY, _RESET, _KEPT = "on the fly", "MacroQ, reset", "MacroQ, kept"
+_LINES = {  # each one's method, and whether it keeps its memory
+    _ON_THE_FLY: ("small-world-q", True),
+    _RESET: ("macro-q", False),
+    _KEPT: ("macro-q", True),
+    "path options, reset": ("path options", False),
+}
+
 
 class SmallWorldBudget(Study):
     """Scores ten sets of each kind on every goal; a quick run has four, and no budget of 10⁷."""
@@ -38,11 +46,10 @@ class SmallWorldBudget(Study):
         options += [{"name": name, "budget": budgets} for name in _LEARNT]
         spec = {"seeds": seeds, "seed": self.seed, "domain": "four-rooms", "options": options}
         audits = [_audit(name, budget, self.seed) for name in _LEARNT for budget in _BUDGETS[:2]]
-        datasets = workspace.sweep(
-            {"four-rooms": PROTOCOL | spec, "on-the-fly": on_the_fly.spec(self.quick, self.seed)}
-        )
-        figure_6 = _findings(Summary(datasets["four-rooms"]), budgets, audits)
-        return joined(figure_6, on_the_fly.findings(Summary(datasets["on-the-fly"])), remark=REMARK)
+        specs = {"four-rooms": PROTOCOL | spec, _STEM: _on_the_fly_spec(self.quick, self.seed)}
+        learnt, on_the_fly = map(Summary, workspace.sweep(specs).values())
+        figure_6 = _findings(learnt, budgets, audits)
+        return joined(figure_6, _on_the_fly_findings(on_the_fly), remark=REMARK)
 
 
 def _findings(summary: Summary, budgets: list[int], audits: list[Row]) -> Findings:
@@ -99,3 +106,60 @@ def _series(summary: Summary, budgets: list[int]) -> list[Series]:
         score, published = summary.scores[summary.find(name)], PUBLISHED.get((name, None))
         series.append(Series(name, None, [score], [published]))
     return series
+
+
+def _on_the_fly_spec(quick: bool, seed: int) -> Spec:
+    """A run of §6 meets ten goals, each for as long as one of Table 1. It starts on every goal."""
+    agent, path_options = PROTOCOL["agent"], {"name": "small-world", "r": 0.75}
+    return {
+        "steps": _GOALS * PROTOCOL["steps"],
+        "discount": PROTOCOL["discount"],
+        "points": _GOALS,
+        "tasks": 32 if quick else "all",
+        "seeds": 1 if quick else 2,
+        "seed": seed,
+        "domain": "four-rooms",
+        "transfer": {"steps": PROTOCOL["steps"], "keep": [True, False]},
+        "method": [
+            {"label": "small-world-q", "agent": agent | {"name": "small-world-q"}},
+            {"label": "macro-q", "agent": agent},
+            {"label": "path options", "agent": agent, "options": path_options},
+        ],
+    }
+
+
+def _on_the_fly_findings(summary: Summary) -> Findings:
+    """What each agent earns on each goal in turn, and whether the options repay themselves."""
+    known = [(config.method, config.parameters["transfer.keep"]) for config in summary.configs]
+    numbers = {label: known.index(line) for label, line in _LINES.items()}
+    gains = {label: summary.difference(numbers[_ON_THE_FLY], n) for label, n in numbers.items()}
+    by_goal = np.diff(summary.dataset.curve.values.astype(float), prepend=0)
+    series = [
+        Series(
+            label,
+            range(1, _GOALS + 1),
+            [summary.mean(by_goal[number, ..., goal], number) for goal in range(_GOALS)],
+        )
+        for label, number in numbers.items()
+    ]
+    table = Table(
+        f"§6: total reward over {_GOALS} goals of {PROTOCOL['steps']:,} steps each",
+        ["agent", "measured", "gain of options on the fly"],
+        [
+            [label, plus_minus(summary.scores[n]), plus_minus(gains[label], "+") if row else ""]
+            for row, (label, n) in enumerate(numbers.items())
+        ],
+    )
+    rows = [
+        {"agent": label, **interval(summary.scores[number])}
+        | {f"gain_{column}": value for column, value in interval(gains[label]).items()}
+        for label, number in numbers.items()
+    ]
+    claim = "Options added on the fly beat MacroQ, whether it keeps its memory or not"
+    axes = "Goal, in order", "Reward on that goal"
+    return Findings(
+        tables=[table],
+        claims=[beats("§6", claim, {label: gains[label] for label in (_RESET, _KEPT)})],
+        csv={_STEM: rows},
+        figures={_STEM: lambda: compare({"four-rooms": series}, *axes)},
+    )

@@ -6,10 +6,17 @@ from functools import partial
 from jaxopts.plots.comparison import Series, compare
 from jaxopts.results.statistics import Estimate
 from jaxopts.results.summary import Row, Summary, interval
-from jaxopts.studies.small_world import PROTOCOL, REMARK, in_thousands, judge_values
-from jaxopts.studies.small_world_exponent import targets
+from jaxopts.studies import small_world
+from jaxopts.studies.small_world import (
+    EXPONENTS,
+    PROTOCOL,
+    REMARK,
+    SmallWorld,
+    in_thousands,
+    judge_values,
+)
 from jaxopts.studies.study import Claim, Findings, Study, Table, beats, cells, joined
-from jaxopts.studies.workspace import Spec, Specs, Workspace
+from jaxopts.studies.workspace import Datasets, Spec, Specs, Workspace
 from jaxopts.sweeps.spec.names import DOMAINS
 
 # Read off the figure.
@@ -25,6 +32,9 @@ _EXPONENTS, _DISCOUNTS = [-1, 0, 0.5, 1, 1.5, 2, 3, 4], [0.9, 0.99]
 _STEPS_PER_STATE = 400
 _SMALL_WORLD, _RANK = "small-world", "rank"
 
+_DEFAULT, _PAPER, _AUTHORS = "d ≥ 2", "d ≥ 1", "2 ≤ d ≤ 16^(1/r)"
+_RULES: dict[str, dict[str, int]] = {_DEFAULT: {}, _PAPER: {"nearest": 1}, _AUTHORS: {"cutoff": 16}}
+
 
 class SmallWorldExponent(Study):
     """Three sizes of map; a quick run has two, and a quarter of their runs."""
@@ -39,10 +49,10 @@ class SmallWorldExponent(Study):
         }
         maps = [*_MAPS][: 2 if self.quick else 3]
         specs = {"figure-5": figure_5} | {name: _spec(name, self.quick, self.seed) for name in maps}
-        datasets = workspace.sweep(specs | targets.specs(self.quick, self.seed))
+        datasets = workspace.sweep(specs | _target_specs(self.quick, self.seed))
         sizes = {name: Summary(datasets[name]) for name in maps}
         exponents = _findings(Summary(datasets["figure-5"]), sizes)
-        return joined(exponents, targets.findings(datasets), remark=REMARK)
+        return joined(exponents, _target_findings(datasets), remark=REMARK)
 
 
 def _findings(summary: Summary, sizes: Mapping[str, Summary]) -> Findings:
@@ -179,3 +189,38 @@ def _gains(summary: Summary) -> list[Series]:
             Series(f"γ = {discount}, by rank", None, [summary.difference(by_rank, none)]),
         ]
     return series
+
+
+def _target_specs(quick: bool, seed: int) -> Specs:
+    """Table 1's runs, under each rule for which states may be an option's target."""
+    specs = {}
+    for name, r in EXPONENTS.items():
+        rules = [{"name": "small-world", "label": key, "r": r} | _RULES[key] for key in _RULES]
+        specs[f"targets-{name}"] = SmallWorld(quick=quick, seed=seed).spec(name) | {
+            "options": rules
+        }
+    return specs
+
+
+def _target_findings(datasets: Datasets) -> Findings:
+    """What each rule earns, and whether the default beats the other two."""
+    summaries = {name: Summary(datasets[f"targets-{name}"]) for name in EXPONENTS}
+    rows: list[Row] = [
+        row | {"published": small_world.PUBLISHED[name]["small-world"]}
+        for name, summary in summaries.items()
+        for row in summary.rows
+    ]
+    title = "Table 1's small-world options by the distance d to their targets"
+    table = in_thousands(title, rows, {"domain": "domain", "options": "targets"}, texts=2)
+    claims = [
+        beats(
+            "§3",
+            f"Targets at {_DEFAULT} beat those at {rule}, as in {origin}",
+            {
+                f"them on {name}": summary.difference(summary.find(_DEFAULT), summary.find(rule))
+                for name, summary in summaries.items()
+            },
+        )
+        for rule, origin in ((_PAPER, "the paper"), (_AUTHORS, "the authors' code"))
+    ]
+    return Findings(tables=[table], claims=claims, csv={"targets": rows})

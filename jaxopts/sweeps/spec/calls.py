@@ -17,7 +17,7 @@ from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.discovery.shared.traits import Traits, traits_of
 from jaxopts.domains.domain import Domain, as_domain, dynamics_of
-from jaxopts.domains.gym import gym_domain
+from jaxopts.domains.readers.arrays import gym_domain
 from jaxopts.sweeps.errors import calling_users_code
 from jaxopts.sweeps.spec.names import (
     AGENTS,
@@ -29,8 +29,14 @@ from jaxopts.sweeps.spec.names import (
     defaults_of,
     imported,
 )
-from jaxopts.sweeps.spec.schedules import NamedSchedule, function_of
-from jaxopts.sweeps.spec.values import Section, check_keys, free_arguments, known_arguments
+from jaxopts.sweeps.spec.values import (
+    NamedSchedule,
+    Section,
+    check_keys,
+    free_arguments,
+    function_of,
+    known_arguments,
+)
 
 _REGISTRIES = {registry.kind: registry for registry in (AGENTS, METHODS, DOMAINS, RECORDERS)}
 _GRID = "success moves slip step_reward goal_reward"

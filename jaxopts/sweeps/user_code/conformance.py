@@ -25,7 +25,7 @@ from jaxopts.engine.learn import learn
 from jaxopts.engine.recorder import Recorder
 from jaxopts.sweeps.errors import calling_users_code
 from jaxopts.sweeps.spec.calls import Call, OwnCall
-from jaxopts.sweeps.spec.schedules import NamedSchedule, check_rate
+from jaxopts.sweeps.spec.values import NamedSchedule, check_rate
 
 
 def check_discovery(
