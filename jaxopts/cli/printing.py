@@ -49,11 +49,6 @@ def print_facts(facts: dict[str, str]) -> None:
         print(f"{name:<{width}}  {value}")
 
 
-def size(count: float) -> str:
-    """A number of bytes."""
-    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"
-
-
 def carry_out(workload: "Workload | Jobs") -> "list[Dataset]":
     """Carries out a workload under a progress bar."""
     if not workload.runs:

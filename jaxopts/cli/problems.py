@@ -88,14 +88,14 @@ def info(source: Source, as_json: Json = False, plot: Plot = None) -> None:
     """Describe a domain and its state graph."""
     import jax
     import numpy as np
+    from scipy.sparse.csgraph import connected_components
 
-    from jaxopts.graph.distances import adjacency, component_counts
+    from jaxopts.graph.distances import adjacency
 
     source.check_output(plot, PICTURES)
     world = source.world
     mdp, graph = jax.device_get(world.dynamics), adjacency(world.dynamics)
     possible = (mdp.probabilities > 0) & mdp.available[..., None]
-    weak, strong = component_counts(graph)
     facts = {
         "source": source.name,
         "format": source.map and source.map.format,
@@ -109,8 +109,8 @@ def info(source: Source, as_json: Json = False, plot: Plot = None) -> None:
         "start_states": int(np.count_nonzero(mdp.start)),
         "edges": int(graph.nnz),
         "directed": bool((graph != graph.T).nnz),
-        "components": weak,
-        "strong_components": strong,
+        "components": int(connected_components(graph, connection="weak")[0]),
+        "strong_components": int(connected_components(graph, connection="strong")[0]),
     }
     show(facts, as_json)
     if plot is not None:

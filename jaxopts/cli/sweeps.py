@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jaxopts.cli.printing import COUNT, carry_out, print_facts, print_table, size
+from jaxopts.cli.printing import COUNT, carry_out, print_facts, print_table
 from jaxopts.studies import STUDIES
 
 if TYPE_CHECKING:
@@ -120,10 +120,14 @@ def _print_workload(workload: "Workload") -> None:
             "steps": f"{workload.steps:,}",
             "compilations": f"{workload.compilations} in each worker, at most",
             "workers": f"{workload.workers} ({device})",
-            "memory": f"about {size(workload.worker_bytes)} for each worker",
-            "disk": f"about {size(workload.disk_bytes)} in {workload.shards:,} shards",
+            "memory": f"about {_size(workload.worker_bytes)} for each worker",
+            "disk": f"about {_size(workload.disk_bytes)} in {workload.shards:,} shards",
         }
     )
+
+
+def _size(count: float) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"
 
 
 def _print_scores(summary: "Summary", chosen: "Selection | None" = None) -> None:
@@ -189,13 +193,12 @@ def reproduce(
     count = workers if workers and workers > 0 else None
     executor = context.with_resource(contextlib.closing(Processes(count, _MAX_DEFAULT_WORKERS)))
     executor.warm_up("jaxopts.sweeps.running.simulate")
-    from jaxopts.core.checks import check_count, plain_name, unknown
+    from jaxopts.core.checks import check_count, check_name, plain_name
     from jaxopts.studies import runner
     from jaxopts.studies.workspace import Workspace
 
     name = plain_name(study)
-    if name not in STUDIES:
-        raise unknown("study", study, STUDIES)
+    check_name("study", name, STUDIES)
     for flag, count in (("--tasks", tasks), ("--agents", agents), ("--workers", workers)):
         check_count(flag, 1 if count is None else count)
     check_count("--seed", seed, 0, 2**32 - 1)

@@ -5,7 +5,7 @@ import difflib
 import math
 import numbers
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -114,6 +114,18 @@ def unknown(kind: str, name: str, known: Iterable[str], place: str = "") -> Valu
     close = difflib.get_close_matches(name.lower(), names, n=1)
     hint = f'did you mean "{close[0]}"?' if close else f"choose from {', '.join(names)}"
     return ValueError(f'unknown {kind} "{name}"{place}' + (f"; {hint}" if names else ""))
+
+
+def check_name(kind: str, name: object, known: Collection[str], place: str = "") -> None:
+    """Refuses a name that is not among `known`."""
+    if name not in known:
+        raise unknown(kind, str(name), known, place)
+
+
+def check_limit(count: int, most: int, subject: str, rest: str = "") -> None:
+    """Refuses a count above `most`, as "`subject` past the limit of `most` `rest`"."""
+    if count > most:
+        raise ValueError(f"{subject} past the limit of {most:,} {rest}".rstrip())
 
 
 def missing_extra(user: str, extra: str) -> ValueError:

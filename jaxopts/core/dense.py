@@ -4,7 +4,14 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 
-from jaxopts.core.checks import as_flags, check_shape, check_whole, refuse_where, unknown
+from jaxopts.core.checks import (
+    as_flags,
+    check_limit,
+    check_name,
+    check_shape,
+    check_whole,
+    refuse_where,
+)
 from jaxopts.core.pytrees import array_module, is_traced
 from jaxopts.core.tables import Tables
 from jaxopts.core.types import Table
@@ -136,8 +143,7 @@ def _refuse_unpaid(tables: Tables, terminal: np.ndarray, by_transition: bool) ->
 
 def dense_from_outcomes(tables: Tables, layout: str) -> tuple[np.ndarray, np.ndarray]:
     """The result of `MDP.to_dense`."""
-    if layout not in LAYOUTS:
-        raise unknown("layout", str(layout), LAYOUTS)
+    check_name("layout", layout, LAYOUTS)
     states, actions = tables.available.shape
     _check_size(states * actions * states, f"a dense table of {states:,} states")
     successors, chances, rewards, terminates, available = map(np.asarray, tables)
@@ -179,8 +185,8 @@ def _shape(table: Table) -> tuple[int, ...]:
 
 def _layout(shape: tuple[int, ...], layout: str | None) -> str:
     """The layout that was given, if the shape allows it, or else the only one that it allows."""
-    if layout is not None and layout not in LAYOUTS:
-        raise unknown("layout", str(layout), LAYOUTS)
+    if layout is not None:
+        check_name("layout", layout, LAYOUTS)
     fits: list[str] = []
     if len(shape) == 3 and 0 not in shape:
         fits = [name for name in LAYOUTS if len({*np.delete(shape, name.index("a"))}) == 1]
@@ -233,8 +239,7 @@ def _outcome_rewards(
     """[S·A, K] the reward of each outcome, from one for each state, pair or transition."""
     states, shape = given[-1], _shape(rewards)
     actions, pairs = len(successors) // states, np.arange(len(successors))[:, None]
-    if paid_on not in ("exit", "entry"):
-        raise unknown("value of rewards_on", str(paid_on), ("exit", "entry"))
+    check_name("value of rewards_on", paid_on, ("exit", "entry"))
     if paid_on == "entry":
         if shape not in ((states,), (states, 1)):
             raise ValueError(f"rewards on entry must have the shape [{states}], not {list(shape)}")
@@ -267,7 +272,4 @@ def _numbers(table: Table) -> Table:
 
 
 def _check_size(entries: int, what: str) -> None:
-    if entries > _MAX_DENSE_ENTRIES:
-        raise ValueError(
-            f"{what} would take {entries:,} entries, past the limit of {_MAX_DENSE_ENTRIES:,}"
-        )
+    check_limit(entries, _MAX_DENSE_ENTRIES, f"{what} would take {entries:,} entries,")

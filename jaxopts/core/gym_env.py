@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 
 from jaxopts.core.checks import check_count
-from jaxopts.core.tables import Tables
+from jaxopts.core.tables import Tables, normalised
 from jaxopts.core.types import Array
 
 _Outcome = tuple[float, int, float, bool]
@@ -29,9 +29,9 @@ class TabularEnv(gymnasium.Env):
         )
         self.observation_space = gymnasium.spaces.Discrete(self._available.shape[0])
         self.action_space = gymnasium.spaces.Discrete(self._available.shape[1])
-        self.initial_state_distrib = _normalised(start)
+        self.initial_state_distrib = normalised(start)
         self.s: int | None = None
-        self._chances = _normalised(chances) * self._available[..., None]
+        self._chances = normalised(chances) * self._available[..., None]
         self._running = self._chances.cumsum(axis=-1)
         self._running_start = self.initial_state_distrib.cumsum()
         self._lowest_reward = float(self._rewards.min(where=self._chances > 0, initial=0))
@@ -84,10 +84,3 @@ class TabularEnv(gymnasium.Env):
 
     def _info(self) -> dict[str, Any]:
         return {"action_mask": self._available[self.s].astype(np.int8)}
-
-
-def _normalised(chances: Array) -> np.ndarray:
-    """In float64, and summing to 1 as closely as other libraries demand."""
-    chances = np.asarray(chances, np.float64)
-    sums = chances.sum(axis=-1, keepdims=True)
-    return chances / np.where(sums > 0, sums, 1)

@@ -27,6 +27,13 @@ class Tables(NamedTuple):
         return (impossible | (terminates & (rewards == 0))).all(axis=(1, 2))
 
 
+def normalised(chances: Array) -> np.ndarray:
+    """Chances […, K] in float64, scaled so that each row sums to 1 unless it is all 0."""
+    chances = np.asarray(chances, np.float64)
+    sums = chances.sum(axis=-1, keepdims=True)
+    return chances / np.where(sums > 0, sums, 1)
+
+
 def with_costly_dead_ends(tables: Tables) -> dict[str, jax.Array]:
     """The tables that change when each dead end gets an action that stays and pays the least."""
     successors, chances, rewards, terminates, available = (

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from jaxopts.agents.macro_q import MacroQ
 from jaxopts.agents.small_world_q import learn_steps_left
-from jaxopts.core.checks import check_count, unknown
+from jaxopts.core.checks import check_count, check_name
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.options.building import no_options
@@ -39,7 +39,6 @@ from jaxopts.graph.distances import moves
 from jaxopts.graph.kleinberg import draw_by_steps
 from jaxopts.graph.paths import policy_dtype
 
-_DISTANCES = ("graph", "experience")
 _MAX_TASKS, _MAX_VISITS, _FEW_VISITS = 1000, 1024, 32
 
 
@@ -82,8 +81,7 @@ def learnt_small_world(
     check_count("count", count, 0)
     check_count("tasks", tasks, 1, _MAX_TASKS)
     steps = steps_per_task(world, budget, tasks)
-    if distances not in _DISTANCES:
-        raise unknown("distances", str(distances), _DISTANCES)
+    check_name("distances", distances, ("graph", "experience"))
     if distances == "experience" and not world.episodic:
         raise ValueError('distances="experience" needs a domain whose episodes end at a goal')
     visits = min(world.num_states, _MAX_VISITS)

@@ -3,7 +3,7 @@
 import jax
 from jax.typing import ArrayLike
 
-from jaxopts.core.checks import check_count, check_scalar, unknown
+from jaxopts.core.checks import check_count, check_name, check_scalar
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.discovery.shared.random_paths import check_exponent, random_paths
@@ -11,8 +11,6 @@ from jaxopts.discovery.shared.traits import traits
 from jaxopts.domains.domain import Domain, graph_of
 from jaxopts.graph import kleinberg
 from jaxopts.graph.distances import UNREACHABLE
-
-_MEASURES = ("distance", "rank")
 
 
 @traits(traced=True, varying=["r"])
@@ -45,8 +43,7 @@ def small_world(
             16, that is d ≤ 16^(1/r). It cuts off nothing where r ≤ 0.
     """
     check_exponent(r)
-    if by not in _MEASURES:
-        raise unknown("value of by", str(by), _MEASURES)
+    check_name("value of by", by, ("distance", "rank"))
     check_count("nearest", nearest, 1, 2)
     if cutoff is not None:
         check_scalar("cutoff", cutoff, 1)

@@ -12,7 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxopts.core.checks import check_count, check_number, check_scalar, check_shape, naming
+from jaxopts.core.checks import (
+    check_count,
+    check_limit,
+    check_number,
+    check_scalar,
+    check_shape,
+    naming,
+)
 from jaxopts.core.mdp import MDP
 from jaxopts.core.pytrees import array_module, as_array, as_given
 from jaxopts.core.types import Array, Table
@@ -173,9 +180,8 @@ def _axes(low: Table, high: Table, resolution: Table) -> list[list[float]]:
         raise ValueError(f"resolution must be one number, or {len(low)}: one for each axis")
     for count in counts:
         check_count("resolution", count, 2)
-    if math.prod(map(int, counts)) > MAX_CELLS:
-        size = " × ".join(map(str, counts))
-        raise ValueError(f"a grid of {size} is past the limit of {MAX_CELLS:,} points")
+    size = " × ".join(map(str, counts))
+    check_limit(math.prod(map(int, counts)), MAX_CELLS, f"a grid of {size} is", "points")
     for axis, (first, last) in enumerate(zip(low, high, strict=True)):
         if first >= last:
             raise ValueError(f"axis {axis}: low {first:g} must be below high {last:g}")

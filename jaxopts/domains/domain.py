@@ -205,11 +205,6 @@ def goal_states(world: Domain, goal: Table) -> jax.Array:
     return _goal_vector(goal, world.num_states)
 
 
-def shares_tables(world: Domain) -> bool:
-    """Whether the learner needs no tables of its own for each goal."""
-    return world.episodic and world.goal_sets is None
-
-
 def task_names(world: Domain) -> np.ndarray:
     """What stands for each of a domain's tasks: its goal, its row of `goal_sets`, or else −1."""
     if world.goal_sets is not None:

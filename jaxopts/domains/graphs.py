@@ -13,14 +13,12 @@ from jaxopts.core.checks import check_scalar, naming
 from jaxopts.core.mdp import MDP
 from jaxopts.core.pytrees import array_module
 from jaxopts.domains.domain import Domain
-from jaxopts.domains.grids import DISCOUNT, GOAL_REWARD, STEP_REWARD
+from jaxopts.domains.grids import DISCOUNT, GOAL_REWARD, STEP_REWARD, check_pairs
 from jaxopts.domains.labelled import Cell, StartLabels, marked
 from jaxopts.domains.labels import Labels, listed, shown, start_chances
 
 if TYPE_CHECKING:
     import networkx
-
-MAX_PAIRS = 2**24
 
 
 def from_graph(
@@ -115,12 +113,9 @@ def _walk(
 ) -> MDP:
     """The MDP whose outcome 0 follows an edge, and whose outcome 1 stays put."""
     states, degrees = np.arange(edges.shape[0], dtype=np.int32), np.diff(edges.indptr)
-    if len(states) * int(degrees.max()) > MAX_PAIRS:
-        raise ValueError(
-            f"{len(states):,} nodes with up to {degrees.max():,} neighbours are past the limit of "
-            f"{MAX_PAIRS:,} pairs of a state and an action"
-        )
-    actions = np.arange(degrees.max())
+    most = int(degrees.max())
+    check_pairs(len(states) * most, f"{len(states):,} nodes with up to {most:,} neighbours")
+    actions = np.arange(most)
     is_edge = actions < degrees[:, None]
     successors = np.tile(states[:, None, None], (1, len(actions), 2))
     costs = np.full(successors.shape, edges.data.max())

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxopts.core.checks import check_scalar, unknown
+from jaxopts.core.checks import check_limit, check_name, check_scalar
 from jaxopts.core.mdp import MDP
 from jaxopts.core.pytrees import array_module
 from jaxopts.domains.domain import Domain, fall_cost
@@ -47,8 +47,12 @@ class Layout:
 
 def check_size(rows: int, cols: int) -> None:
     """Refuses a grid with too many cells."""
-    if rows * cols > MAX_CELLS:
-        raise ValueError(f"a grid of {rows} × {cols} is past the limit of {MAX_CELLS:,} cells")
+    check_limit(rows * cols, MAX_CELLS, f"a grid of {rows} × {cols} is", "cells")
+
+
+def check_pairs(pairs: int, world: str) -> None:
+    """Refuses a world with too many pairs of a state and an action."""
+    check_limit(pairs, 2**24, f"{world} are", "pairs of a state and an action")
 
 
 def grid_domain(
@@ -116,8 +120,7 @@ def _outcome_directions(moves: int, slip: str) -> np.ndarray:
     """[A, K] the directions in which each action can take the agent."""
     if moves not in MOVES:
         raise ValueError(f"moves must be 4 or 8, not {moves!r}")
-    if slip not in ("others", "sideways"):
-        raise unknown("slip", str(slip), ("others", "sideways"))
+    check_name("slip", slip, ("others", "sideways"))
     at_right_angles = MOVES[moves] @ MOVES[moves].T == 0
     possible = at_right_angles | np.eye(moves, dtype=bool) | (slip == "others")
     return np.nonzero(possible)[1].reshape(moves, -1)

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
+from jaxopts.core.checks import check_limit
 from jaxopts.graph.distances import undirected
 
 _MAX_ROUNDS = 100
@@ -77,11 +78,9 @@ def rooms_and_doors(
 
 
 def _on_short_cycles(edges: sparse.csr_array) -> np.ndarray:
-    if (pairs := int((edges.sum(axis=1) ** 2).sum())) > _MAX_PAIRS:
-        raise ValueError(
-            f"the graph has {pairs:,} paths of two edges, past the limit of {_MAX_PAIRS:,} for "
-            "finding its rooms"
-        )
+    pairs = int((edges.sum(axis=1) ** 2).sum())
+    size = f"the graph has {pairs:,} paths of two edges,"
+    check_limit(pairs, _MAX_PAIRS, size, "for finding its rooms")
     ways = edges @ edges + edges
     tails, heads = (ways > 1).nonzero()
     return np.isin(np.arange(edges.shape[0]), tails[tails != heads])

@@ -82,11 +82,3 @@ def has_state_at(graph: sparse.csr_array, distance: int) -> np.ndarray:
         near = near + sparse.eye_array(*near.shape, k=first, format="csr")
         found[first : first + block] = np.diff((near + near @ graph).indptr) > np.diff(near.indptr)
     return found
-
-
-def component_counts(graph: sparse.csr_array) -> tuple[int, int]:
-    """The numbers of weakly and of strongly connected components."""
-    weak, strong = (
-        csgraph.connected_components(graph, connection=c)[0] for c in ("weak", "strong")
-    )
-    return int(weak), int(strong)

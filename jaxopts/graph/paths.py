@@ -4,6 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from jaxopts.core.mdp import MDP
+from jaxopts.core.tables import normalised
 from jaxopts.graph.distances import UNREACHABLE, adjacency, hops_from, moves
 from jaxopts.graph.walks import visits
 
@@ -27,31 +28,23 @@ def path_policies(mdp: MDP, targets: np.ndarray, rule: str) -> tuple[np.ndarray,
     of steps. Ties go to the lowest action.
     """
     backwards = adjacency(mdp).T.tocsr()
+    # An outcome that no path takes leads to S.
+    outcomes = np.where(moves(mdp), mdp.successors, mdp.num_states), normalised(mdp.probabilities)
     # [K, A, S], so that sums and maxima run over long contiguous rows.
-    successors, chances = (np.ascontiguousarray(np.asarray(x).T) for x in _outcomes(mdp))
+    successors, chances = (np.ascontiguousarray(x.T) for x in outcomes)
     barred = np.where(np.asarray(mdp.available).T, 0, np.inf)
     policies = np.empty((len(targets), mdp.num_states), policy_dtype(mdp))
     stops = np.empty(policies.shape, bool)
     for row, target in enumerate(targets):
         hops = hops_from(backwards, target)
         stops[row] = (hops == 0) | (hops == UNREACHABLE)
-        progress = (chances * (np.append(hops, UNREACHABLE)[successors] < hops)).sum(
-            axis=0
-        ) - barred
+        nearer = np.append(hops, UNREACHABLE)[successors] < hops
+        progress = (chances * nearer).sum(axis=0) - barred
         best = progress.max(axis=0)
         policies[row] = np.argmax(progress >= best - _TIE * abs(best), axis=0)
         if rule == "fewest-steps":
             policies[row] = _fewest_steps(successors, chances, barred, hops, policies[row])
     return policies, stops
-
-
-def _outcomes(mdp: MDP) -> tuple[np.ndarray, np.ndarray]:
-    """Successors, with S for an outcome that no path takes; and chances that sum to 1."""
-    chances = np.asarray(mdp.probabilities, np.float64)
-    sums = chances.sum(axis=-1, keepdims=True)
-    return np.where(moves(mdp), mdp.successors, mdp.num_states), chances / np.where(
-        sums > 0, sums, 1
-    )
 
 
 def _fewest_steps(

@@ -8,7 +8,6 @@ import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TypedDict
 
 import jinja2
 import numpy as np
@@ -18,7 +17,7 @@ from jaxopts.core.files import write_atomically, write_csv
 from jaxopts.domains.domain import Domain
 from jaxopts.plots import maps
 from jaxopts.plots import means as plots
-from jaxopts.plots.style import save, styled
+from jaxopts.plots.style import Keywords, save, styled
 from jaxopts.reports import latex
 from jaxopts.results.curves import own_axis
 from jaxopts.results.measures import TOTAL
@@ -42,13 +41,6 @@ _MAX_HEAT_MAPS = 3
 
 _Captioned = tuple[str, str, Figure]
 """A figure after its file's stem and its caption."""
-
-
-class _Choice(TypedDict):
-    """The arguments that choose every figure's configurations."""
-
-    only: Only
-    best: bool | None
 
 
 def sweep_folders(folder: Path) -> list[Path]:
@@ -84,7 +76,7 @@ def write_report(
     comparisons = _comparisons(summary, tested, baseline)
     if comparisons:
         write_csv(folder / f"differences{suffix}.csv", comparisons)
-    figures, choice = [], _Choice(only=only, best=best)
+    figures, choice = [], {"only": only, "best": best}
     named = candidates(summary, only)
     captioned = itertools.chain(
         _measures(summary, choice),
@@ -118,7 +110,7 @@ def _comparisons(summary: Summary, tested: list[int], baseline: str | None) -> l
     return [row | {"p_holm": float(p)} for row, p in zip(rows, adjusted, strict=True)]
 
 
-def _measures(summary: Summary, choice: _Choice) -> Iterator[_Captioned]:
+def _measures(summary: Summary, choice: Keywords) -> Iterator[_Captioned]:
     """A figure of each measure, all with the configurations that the report's measure chose."""
     for name in dict.fromkeys([summary.measure, *summary.reported]):
         stem, draw = (
@@ -129,7 +121,7 @@ def _measures(summary: Summary, choice: _Choice) -> Iterator[_Captioned]:
         yield stem, caption, draw(summary, name, by=summary.measure, **choice)
 
 
-def _parameters(summary: Summary, named: list[int], choice: _Choice) -> Iterator[_Captioned]:
+def _parameters(summary: Summary, named: list[int], choice: Keywords) -> Iterator[_Captioned]:
     """The measure against each parameter that the named configurations vary, and some pairs."""
     measure, words = summary.measure, capital(summary.words)
     owns = [summary.configs[number].parameters for number in named]
@@ -150,11 +142,10 @@ def _parameters(summary: Summary, named: list[int], choice: _Choice) -> Iterator
         yield f"heat-{_safe(x)}-{_safe(y)}{_suffix(summary)}", caption, figure
 
 
-def _differences(summary: Summary, baseline: str | None, choice: _Choice) -> Iterator[_Captioned]:
-    if not baselines(summary, select(summary, most=plots.MAX_ROWS, **choice).numbers, baseline):
-        return
-    figure = plots.differences(summary, summary.measure, baseline=baseline, **choice)
-    yield f"differences{_suffix(summary)}", "Differences, paired by task and seed.", figure
+def _differences(summary: Summary, baseline: str | None, choice: Keywords) -> Iterator[_Captioned]:
+    if baselines(summary, select(summary, most=plots.MAX_ROWS, **choice).numbers, baseline):
+        figure = plots.differences(summary, summary.measure, baseline=baseline, **choice)
+        yield f"differences{_suffix(summary)}", "Differences, paired by task and seed.", figure
 
 
 def _maps(

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxopts.core.checks import unknown
+from jaxopts.core.checks import check_name
 from jaxopts.results import measures
 from jaxopts.results.measures import TOTAL
 from jaxopts.results.statistics import Estimate
@@ -40,8 +40,7 @@ def own_axis(summary: Summary) -> str | None:
 def mean_curve(summary: Summary, number: int, against: str) -> Curve:
     """A configuration's curve against "steps" or "episodes"."""
     own, dataset = own_axis(summary), summary.dataset
-    if against not in _AXES.values():
-        raise unknown("axis", str(against), _AXES.values())
+    check_name("axis", against, _AXES.values())
     if own is None:
         raise ValueError(f"{summary.measure} is one number for each run, so it has no curve")
     if own != against:

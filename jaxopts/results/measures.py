@@ -1,15 +1,13 @@
 """What a Dataset's measures mean, and the one number that each gives a run."""
 
 import json
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import xarray as xr
 
 from jaxopts.core.checks import unknown
 from jaxopts.engine.recorder import check_direction
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 INDEX = ("config", "task", "seed")
 TOTAL, EPISODES = "total_reward", "episodes"
@@ -57,7 +55,7 @@ _TAILS |= {"done": (), "stranded": (), "curve": ("point",), "visits": ("state",)
 _TAILS |= dict.fromkeys(("choices", "choice_steps", "q"), ("state", "slot"))
 
 
-def meaning(dataset: "xr.Dataset", name: str) -> Meaning:
+def meaning(dataset: xr.Dataset, name: str) -> Meaning:
     """A measure's meaning. Its variable may state the direction, as the attribute `better`."""
     if name == MIXED:
         return Meaning(dataset[name].attrs["words"], "higher")
@@ -69,7 +67,7 @@ def meaning(dataset: "xr.Dataset", name: str) -> Meaning:
     return known._replace(better=better)
 
 
-def episode_signs(dataset: "xr.Dataset") -> np.ndarray:
+def episode_signs(dataset: xr.Dataset) -> np.ndarray:
     """[configs] 0, unless every step of its domain pays the same, so that all totals are equal.
 
     Then it is 1 if steps cost and the task is to finish, as in mountain car, and −1 if steps pay
@@ -90,7 +88,7 @@ def episode_signs(dataset: "xr.Dataset") -> np.ndarray:
     return signs
 
 
-def with_default(dataset: "xr.Dataset") -> tuple["xr.Dataset", str]:
+def with_default(dataset: xr.Dataset) -> tuple[xr.Dataset, str]:
     """A Dataset that has its default measure, and the name of that.
 
     It is the total reward, or the episodes on each domain where every step pays the same.
@@ -106,7 +104,7 @@ def with_default(dataset: "xr.Dataset") -> tuple["xr.Dataset", str]:
     return dataset.assign({MIXED: (INDEX, values, {"words": f"total reward ({words})"})}), MIXED
 
 
-def recorded(dataset: "xr.Dataset") -> list[str]:
+def recorded(dataset: xr.Dataset) -> list[str]:
     """The recorded measures that give one number for each run."""
     return [
         str(name)
@@ -115,7 +113,7 @@ def recorded(dataset: "xr.Dataset") -> list[str]:
     ]
 
 
-def check_measure(dataset: "xr.Dataset", name: str) -> None:
+def check_measure(dataset: xr.Dataset, name: str) -> None:
     """Refuses a name unless it is that of a variable that gives one number for each run."""
     known = [str(n) for n, values in dataset.data_vars.items() if _gives_a_number(values)]
     known = [n for n in known if n not in ("done", "stranded", "curve")]
@@ -128,11 +126,6 @@ def check_measure(dataset: "xr.Dataset", name: str) -> None:
     raise unknown("measure", str(name), known)
 
 
-def last_values(values: "xr.Variable") -> np.ndarray:
-    """[configs, tasks, seeds] a number itself, or its last point."""
-    return values[..., -1].values if "point" in values.dims else values.values
-
-
 class EpisodeTotals(NamedTuple):
     """[configs, tasks, seeds] the sum, number and largest of each run's recorded episodes."""
 
@@ -141,7 +134,7 @@ class EpisodeTotals(NamedTuple):
     largest: np.ndarray
 
 
-def episode_totals(values: "xr.Variable") -> EpisodeTotals:
+def episode_totals(values: xr.Variable) -> EpisodeTotals:
     """Those of a measure that was recorded for each episode, read block by block."""
     shape = values.shape[:3]
     width = max(1, BLOCK_VALUES // (shape[1] * shape[2]))
@@ -162,7 +155,7 @@ def episode_numbers(count: int) -> tuple[str, np.ndarray, dict[str, int]]:
     return "episode", 1 + np.arange(count), {"recorded": count}
 
 
-def in_full_form(dataset: "xr.Dataset") -> "xr.Dataset":
+def in_full_form(dataset: xr.Dataset) -> xr.Dataset:
     """A sweep's Dataset with all its dimensions, whatever `isel`, `sel` or `where` have cut."""
     dropped = {"done", "stranded", TOTAL, *INDEX} - set(dataset.variables)
     if dropped or "spec" not in dataset.attrs:
@@ -186,7 +179,7 @@ def in_full_form(dataset: "xr.Dataset") -> "xr.Dataset":
     return dataset
 
 
-def _unmasked(dataset: "xr.Dataset") -> "xr.Dataset":
+def _unmasked(dataset: xr.Dataset) -> xr.Dataset:
     """Drops what `where` blanked entirely, and the dimensions that it gave to other variables."""
     kept = dataset.done.notnull()
     dataset = dataset.isel({dim: kept.any(set(kept.dims) - {dim}).values for dim in kept.dims})
@@ -200,5 +193,5 @@ def _unmasked(dataset: "xr.Dataset") -> "xr.Dataset":
     )
 
 
-def _gives_a_number(values: "xr.DataArray") -> bool:
+def _gives_a_number(values: xr.DataArray) -> bool:
     return values.dims[:3] == INDEX and values.dims[3:] in ((), ("point",), ("episode",))

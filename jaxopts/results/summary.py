@@ -5,16 +5,14 @@ import copy
 import functools
 import json
 from collections.abc import Hashable, Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import xarray as xr
 
 from jaxopts.results import measures
 from jaxopts.results.measures import EPISODES, TOTAL, Meaning
 from jaxopts.results.statistics import Estimate, estimate, linearised_ratio
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 Row = dict[str, Any]
 
@@ -67,7 +65,7 @@ class Summary:
         wanted: the runs of the whole sweep.
     """
 
-    def __init__(self, dataset: "xr.Dataset") -> None:
+    def __init__(self, dataset: xr.Dataset) -> None:
         dataset, self.default = measures.with_default(measures.in_full_form(dataset))
         self.dataset = dataset
         self.spec, self.measure = json.loads(dataset.attrs["spec"]), TOTAL
@@ -126,7 +124,7 @@ class Summary:
                 sums, counts, _ = measures.episode_totals(values)
                 totals = np.where(counts == counts.max(), sums / counts, np.nan)
             else:
-                totals = self.uncapped(measures.last_values(values))
+                totals = self.uncapped(values.isel(point=-1, missing_dims="ignore").values)
         return np.where(self.stranded, np.nan, totals)
 
     def uncapped(self, values: np.ndarray) -> np.ndarray:

@@ -63,11 +63,12 @@ def parameter_words(name: str) -> str:
     return _WORDS.get(name, name.rpartition(".")[2].replace("_", " "))
 
 
-def brief(summary: Summary, name: str) -> str:
+def brief(summary: Summary, name: str, symbols: bool = True) -> str:
     """A parameter's name in a legend, which is as short as tells it from the other swept ones."""
     short = name.rpartition(".")[2]
     alike = [other for other in summary.swept if other.rpartition(".")[2] == short]
-    return SYMBOLS.get(name, short if len(alike) <= 1 else name)
+    words = short if len(alike) <= 1 else name
+    return SYMBOLS.get(name, words) if symbols else words
 
 
 def label(
@@ -77,11 +78,9 @@ def label(
     config = summary.configs[number]
     kinds = ["domain"] if config.method else ["domain", "agent"]
     words = [getattr(config, kind) for kind in kinds if len(summary.labels[kind]) > 1]
-    short = [name.rpartition(".")[2] for name in summary.swept]
     values = [
-        f"{brief(summary, name) if symbols else end if short.count(end) == 1 else name}="
-        + value_words(summary, name, config.parameters[name])
-        for name, end in zip(summary.swept, short, strict=True)
+        f"{brief(summary, name, symbols)}={value_words(summary, name, config.parameters[name])}"
+        for name in summary.swept
         if name in config.parameters and (names is None or name in names)
     ]
     return ", ".join([*words, config.method or config.options, *values])

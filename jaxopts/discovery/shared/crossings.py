@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from jaxopts.core.checks import check_limit
 from jaxopts.planning.endings import Walks
 from jaxopts.planning.host import first_best, has_stopped_rising, value_iteration
 
@@ -57,11 +58,8 @@ def crossings(choices: sparse.csr_array, regions: np.ndarray) -> Crossings:
     pairs, which = np.unique(sides[leaves], axis=0, return_inverse=True)
     columns = np.arange(len(pairs)) - np.searchsorted(pairs[:, 0], pairs[:, 0])
     shape = entries.shape[0], int(columns.max(initial=0)) + 1
-    if shape[0] * shape[1] > _MAX_ACTION_VALUES:
-        raise ValueError(
-            f"a region with {shape[1]:,} neighbours, among {states:,} states, is past the limit of "
-            f"{_MAX_ACTION_VALUES:,} entries"
-        )
+    size = f"a region with {shape[1]:,} neighbours, among {states:,} states, is"
+    check_limit(shape[0] * shape[1], _MAX_ACTION_VALUES, size, "entries")
     exits = entries.data[leaves], (entries.row[leaves], columns[which.ravel()])
     payoffs, inner = sparse.coo_array(exits, shape).toarray(), _of(entries, ~leaves)
 

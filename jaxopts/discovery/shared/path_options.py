@@ -5,7 +5,7 @@ import functools
 import jax
 import numpy as np
 
-from jaxopts.core.checks import unknown
+from jaxopts.core.checks import check_limit, check_name
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.options.menus import build_menu
@@ -19,23 +19,18 @@ _remembered_paths = remembering(path_policies)
 
 def check_rule(rule: str) -> None:
     """Refuses an unknown path-policy rule."""
-    if rule not in RULES:
-        raise unknown("rule", str(rule), RULES)
+    check_name("rule", rule, RULES)
 
 
 def check_table_size(paths: int, mdp: MDP) -> None:
     """Refuses tables with a row for each path that would not fit in memory."""
-    if paths * mdp.num_states > _MAX_TABLE_ENTRIES:
-        raise ValueError(
-            f"{paths:,} options over {mdp.num_states:,} states are past the limit of "
-            f"{_MAX_TABLE_ENTRIES:,} table entries; ask for fewer"
-        )
+    size = f"{paths:,} options over {mdp.num_states:,} states are"
+    check_limit(paths * mdp.num_states, _MAX_TABLE_ENTRIES, size, "table entries; ask for fewer")
 
 
 def check_world_size(name: str, mdp: MDP, most: int) -> None:
     """Refuses a world that is too large for the method `name`."""
-    if mdp.num_states > most:
-        raise ValueError(f"{mdp.num_states:,} states are past the limit of {most:,} for {name}")
+    check_limit(mdp.num_states, most, f"{mdp.num_states:,} states are", f"for {name}")
 
 
 def paths_to(

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial, wraps
 from typing import Any, Literal, TypeVar, get_args
 
-from jaxopts.core.checks import check_switch, unknown
+from jaxopts.core.checks import check_name, check_switch, unknown
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.options.building import for_world
@@ -71,8 +71,7 @@ def traits(
     check_switch("traced", traced)
     check_switch("learnt", learnt)
     check_switch("tuned", tuned)
-    if one_set_per not in get_args(Unit):
-        raise unknown("value of one_set_per", str(one_set_per), get_args(Unit))
+    check_name("value of one_set_per", one_set_per, get_args(Unit))
     if varying and not (traced and one_set_per == "run"):
         raise ValueError('varying needs traced=True and one_set_per="run"')
     if tuned and (traced or one_set_per == "sweep"):

@@ -9,9 +9,7 @@ from jaxopts.core.checks import check_count, check_scalar
 from jaxopts.core.mdp import MDP
 from jaxopts.core.pytrees import array_module
 from jaxopts.domains.domain import Domain
-from jaxopts.domains.grids import DISCOUNT, STEP_REWARD
-
-MAX_PAIRS = 2**24
+from jaxopts.domains.grids import DISCOUNT, STEP_REWARD, check_pairs
 
 
 def hanoi(
@@ -33,11 +31,7 @@ def hanoi(
     check_scalar("success", success, 0, 1)
     check_scalar("step_reward", step_reward)
     sources, targets = np.array([*itertools.permutations(range(pegs), 2)]).T
-    if int(pegs) ** int(discs) * len(sources) > MAX_PAIRS:
-        raise ValueError(
-            f"{discs} discs on {pegs} pegs are past the limit of {MAX_PAIRS:,} pairs of a state "
-            "and an action"
-        )
+    check_pairs(int(pegs) ** int(discs) * len(sources), f"{discs} discs on {pegs} pegs")
     states, digits = np.arange(pegs**discs), pegs ** np.arange(discs + 1)
     top = np.full((len(states), pegs), discs)  # each peg's smallest disc
     for disc in reversed(range(discs)):

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import numpy as np
 from scipy import sparse
 
-from jaxopts.core.checks import plain_name
+from jaxopts.core.checks import check_limit, plain_name
 from jaxopts.domains.grids import MAX_CELLS
 from jaxopts.domains.readers.columns import split
 from jaxopts.domains.readers.edge_lists import (
@@ -222,5 +222,4 @@ def _pajek(lines: list[Line]) -> Listing:
 
 
 def _check_size(nodes: int) -> None:
-    if nodes > MAX_CELLS:
-        raise ValueError(f"{nodes:,} nodes are past the limit of {MAX_CELLS:,}")
+    check_limit(nodes, MAX_CELLS, f"{nodes:,} nodes are")

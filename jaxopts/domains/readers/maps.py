@@ -6,6 +6,7 @@ import re
 
 import numpy as np
 
+from jaxopts.core.checks import check_limit
 from jaxopts.domains.grids import MAX_CELLS
 from jaxopts.domains.readers import map_formats as formats
 
@@ -118,11 +119,8 @@ def _check_no_title(row: formats.Row, name: str) -> None:
 
 
 def _check_size(line: formats.Line, height: int, width: int) -> None:
-    if height * width > MAX_CELLS:
-        raise ValueError(
-            f"line {line.number}: a map of {height:,} × {width:,} cells is past the limit of "
-            f"{MAX_CELLS:,}"
-        )
+    size = f"line {line.number}: a map of {height:,} × {width:,} cells is"
+    check_limit(height * width, MAX_CELLS, size)
 
 
 def _meaning(cell: str, row: formats.Row, name: str) -> tuple[int, float]:

@@ -13,7 +13,7 @@ from jaxopts.studies.leaderboard.rules import BOARDS, CONTENDERS, Contender, Eff
 from jaxopts.studies.leaderboard.standings import findings
 from jaxopts.studies.study import Findings, Study
 from jaxopts.studies.workspace import Workspace
-from jaxopts.sweeps.spec.names import METHODS, importing_from, is_own
+from jaxopts.sweeps.spec.names import imported, importing_from, is_own
 from jaxopts.sweeps.user_code.conformance import check_discovery
 
 
@@ -79,7 +79,7 @@ def _accepted_by(guest: str, boards: Sequence[str]) -> list[str]:
     for board in boards:
         try:
             with naming(f"{guest} on {board}"), importing_from([str(Path.cwd())]):
-                check_discovery(METHODS.find(guest), board_named(board).training)
+                check_discovery(imported(guest), board_named(board).training)
         except ValueError as error:
             errors[board] = error
     for problem in errors.values():

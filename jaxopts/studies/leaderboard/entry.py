@@ -32,6 +32,7 @@ from jaxopts.studies.leaderboard.rules import (
 from jaxopts.studies.workspace import Job
 from jaxopts.sweeps.errors import calling_users_code
 from jaxopts.sweeps.spec.names import AGENTS, METHODS, defaults_of
+from jaxopts.sweeps.spec.tables import named_call
 
 METRICS = ("early_reward", "final_reward", "total_reward")
 
@@ -125,7 +126,7 @@ class Entry(Job):
     def _set(self, value: float | None, number: int) -> OptionSet | None:
         if not self.contender.has_options:
             return None
-        key, world = self._key(_DISCOVERY, number), board_named(self.board).training
+        key, world = _key(self.seed, _DISCOVERY, number), board_named(self.board).training
         if self.contender.traced:
             return in_a_usual_shape(self._traced(key, value), world.num_actions)
         arguments = self.contender.arguments(value)
@@ -142,7 +143,7 @@ class Entry(Job):
 
     @property
     def _method(self) -> Callable[..., OptionSet]:
-        return METHODS.find(self.contender.method)
+        return named_call(self.contender.method, METHODS).function
 
     @functools.cached_property
     def _traced(self) -> Callable[..., OptionSet]:
@@ -164,10 +165,7 @@ class Entry(Job):
         return dataclasses.replace(self, contender=CONTROL)
 
     def _track(self, purpose: int, world: Domain) -> Track:
-        return Track(key=self._key(purpose), world=world, steps=STEPS, points=POINTS)
-
-    def _key(self, purpose: int, number: int = 0) -> jax.Array:
-        return _key(self.seed, purpose, number)
+        return Track(key=_key(self.seed, purpose, 0), world=world, steps=STEPS, points=POINTS)
 
 
 def _key(seed: int, purpose: int, number: int) -> jax.Array:

@@ -130,7 +130,7 @@ def _figure(world: Domain, cases: Sequence[Iteration]) -> Figure:
     for (goal, choices, values), row in zip(cases, panels, strict=True):
         for sweep, axes in zip(sweeps, row, strict=True):
             states = chart.layers[0]
-            chart.paint(axes, states, np.ones(len(states)), cmap="gray", vmin=0, vmax=1)
+            chart.floor(axes)
             reached = states[values[sweep, states] > 0]
             image = chart.paint(axes, reached, values[sweep, reached], norm=PowerNorm(0.5, 0, 1))
             axes.set(xticks=[], yticks=[])

@@ -4,7 +4,6 @@ import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
 
 from scipy import special
 
@@ -44,24 +43,15 @@ REMARK = """This is the algorithm as the paper states it, but with no target one
 authors' code differs from it in ways that explain much of the gap.
 See docs/studies/small-world.md."""
 
-
-class Ranking(NamedTuple):
-    """The paper's finding that, in a domain, one scheme earns more than each of some others."""
-
-    source: str
-    domain: str
-    winner: str
-    losers: tuple[str, ...]
-
-
 RANKINGS = (
-    Ranking("§5.1", "open-grid", "small-world", ("none", "random", "betweenness")),
-    Ranking("§5.1", "four-rooms", "small-world", ("none", "random", "betweenness")),
-    Ranking("§5.1", "taxi", "betweenness", ("small-world",)),
-    Ranking("Table 1", "taxi", "small-world", ("none", "random")),
-    Ranking("Table 1", "four-rooms", "none", ("random", "betweenness")),
-    Ranking("Figure 4", "four-rooms", BOTH, ("none", "random", "betweenness", "small-world")),
+    ("§5.1", "open-grid", "small-world", ("none", "random", "betweenness")),
+    ("§5.1", "four-rooms", "small-world", ("none", "random", "betweenness")),
+    ("§5.1", "taxi", "betweenness", ("small-world",)),
+    ("Table 1", "taxi", "small-world", ("none", "random")),
+    ("Table 1", "four-rooms", "none", ("random", "betweenness")),
+    ("Figure 4", "four-rooms", BOTH, ("none", "random", "betweenness", "small-world")),
 )
+"""Where the paper finds that, in a domain, one scheme earns more than each of some others."""
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -113,7 +103,11 @@ def _findings(datasets: Datasets) -> Findings:
         for summary in summaries.values()
         for row in summary.rows
     ]
-    claims = [_judge(ranking, summaries[ranking.domain]) for ranking in RANKINGS]
+    claims = []
+    for source, domain, winner, losers in RANKINGS:
+        summary = summaries[domain]
+        gaps = {n: summary.difference(summary.find(winner), summary.find(n)) for n in losers}
+        claims.append(beats(source, f"On {domain}, {winner} beats {', '.join(losers)}", gaps))
     stems = {
         name: f"figure-4-{name}" if name == "four-rooms" else f"curves-{name}" for name in datasets
     }
@@ -152,9 +146,3 @@ def in_thousands(title: str, rows: Sequence[Row], heads: Mapping[str, str], text
     header = [*heads.values(), "measured", "95% interval", "published"]
     lines = [[*cells([row], *heads)[0], *numbers(row)] for row in rows]
     return Table(f"{title}, in thousands", header, lines, texts)
-
-
-def _judge(ranking: Ranking, summary: Summary) -> Claim:
-    source, domain, winner, losers = ranking
-    gaps = {n: summary.difference(summary.find(winner), summary.find(n)) for n in losers}
-    return beats(source, f"On {domain}, {winner} beats {', '.join(losers)}", gaps)

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 import numpy as np
 
+from jaxopts.core.checks import check_limit
 from jaxopts.core.files import check_version
 from jaxopts.discovery.shared.traits import Unit
 from jaxopts.sweeps.spec.calls import Call, ObjectCall, OwnCall
@@ -280,8 +281,7 @@ def check_size(spec: Spec) -> None:
         * sum(math.prod(part.size for part in union.parts) for union in method.options)
         for method in spec.methods
     )
-    if count > MAX_CONFIGS:
-        raise ValueError(f"{count:,} configurations are past the limit of {MAX_CONFIGS:,}")
+    check_limit(count, MAX_CONFIGS, f"{count:,} configurations are")
 
 
 def _pairs(spec: Spec) -> Iterator[tuple[str, Call, OptionUnion]]:

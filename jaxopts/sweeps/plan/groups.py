@@ -16,7 +16,7 @@ from jaxopts.core.options.batches import shapes_for
 from jaxopts.core.options.building import blank_options
 from jaxopts.core.options.questions import form_of
 from jaxopts.core.pytrees import bytes_of, shapes_of
-from jaxopts.domains.domain import Domain, shares_tables
+from jaxopts.domains.domain import Domain
 from jaxopts.engine.agent import Learner, checked_inputs
 from jaxopts.engine.experience import setting_of
 from jaxopts.engine.transfer import Goals
@@ -66,13 +66,8 @@ class Group:
     def shape(self) -> str:
         """Equal for groups that one compilation of the learner serves, at one number of steps."""
         sets = [{s.sharing: s.example} for s in self.sources]
-        return repr(
-            (
-                shapes_of(self.world),
-                self.agent_shape,
-                shapes_of(sets if self.padded is None else self.padded),
-            )
-        )
+        set_shapes = shapes_of(sets if self.padded is None else self.padded)
+        return repr((shapes_of(self.world), self.agent_shape, set_shapes))
 
 
 def groups_of(inputs: Inputs) -> list[Group]:
@@ -151,8 +146,8 @@ def _group(
     own = bytes_of(jax.eval_shape(lambda *problem: agent.init(setting_of(*problem)), *problem))
     records = record_shapes(spec.record, world.dynamics, agent, whole, spec.points)
     own += records.kept_bytes + records.stored_bytes
-    own_tables = spec.record or ((len(goals) > 1 or spec.transfer) and not shares_tables(world))
-    if own_tables:
+    shares_tables = world.episodic and world.goal_sets is None
+    if spec.record or ((len(goals) > 1 or spec.transfer) and not shares_tables):
         own += states * (9 * actions * outcomes + 40)
     if sharing != {"set"}:
         own += 12 * states * (actions + blank.width)

@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 
 from jaxopts.compiler.primitive import default_backend
-from jaxopts.core.checks import check_number, naming
+from jaxopts.core.checks import check_limit, check_number, naming
 from jaxopts.core.options import OptionSet
 from jaxopts.core.options.questions import defining_arrays
 from jaxopts.core.pytrees import unchecked_replace
@@ -123,11 +123,9 @@ def open_inputs(spec: Spec, base: Path) -> Inputs:
         fingerprints=fingerprints,
         map_text="\n".join(filter(None, texts)) or None,
     )
-    if (runs := int(np.prod(experiment.shape, dtype=object))) > MAX_RUNS:
-        raise ValueError(
-            f"{runs:,} runs are past the limit of {MAX_RUNS:,} in one sweep; "
-            "lower seeds or tasks, or split the lists over several specs"
-        )
+    runs = math.prod(experiment.shape)
+    advice = "lower seeds or tasks, or split the lists over several specs"
+    check_limit(runs, MAX_RUNS, f"{runs:,} runs are", f"in one sweep; {advice}")
     return _with_own_methods(Inputs(_with_set_facts(experiment, worlds), worlds))
 
 

@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import hashlib
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -51,11 +51,8 @@ def with_own_code(
     """Adds the fingerprints on which two new processes agree. Those see the code as workers do."""
     experiment = inputs.experiment
     used = [call for config in experiment.configs for call in config.own_calls]
-    calls = [
-        *{
-            c.code_key: c for c in (*used, *experiment.spec.record) if isinstance(c, OwnCall)
-        }.values()
-    ]
+    used += [call for call in experiment.spec.record if isinstance(call, OwnCall)]
+    calls = [*{call.code_key: call for call in used}.values()]
     if not calls:
         return experiment, OwnCode()
     pytrees = copied_pytrees(calls)
@@ -71,17 +68,14 @@ def with_own_code(
     with ThreadPoolExecutor() as threads:
         (code, traced), (other, again) = threads.map(lambda _: anew(), range(2))
     code = code.shared_with(other)
-    experiment = _with(experiment, code.fingerprints)
+    known = experiment.fingerprints | code.fingerprints
+    experiment = dataclasses.replace(experiment, fingerprints=known)
     computed = {}
     for number, identity, name, checksum in sorted(traced & again):
         key = experiment.program_key(experiment.configs[number], identity)
         computed[key] = {f"what {name} computes": checksum}
     code = dataclasses.replace(code, fingerprints=code.fingerprints | computed, pytrees=pytrees)
-    return _with(experiment, computed), code
-
-
-def _with(experiment: Experiment, fingerprints: Mapping[str, dict[str, str]]) -> Experiment:
-    return dataclasses.replace(experiment, fingerprints={**experiment.fingerprints, **fingerprints})
+    return dataclasses.replace(experiment, fingerprints=known | computed), code
 
 
 def _programs(inputs: Inputs, group: Group) -> Iterator[tuple[int, Call, str]]:
@@ -99,9 +93,8 @@ def _programs(inputs: Inputs, group: Group) -> Iterator[tuple[int, Call, str]]:
             program = _recorder_checksum(call.result(), *problem)
             yield from ((number, call, program) for number in configs)
     for place, (call, source) in enumerate(zip(first.options.parts, group.sources, strict=True)):
-        if (
-            isinstance(call, OwnCall) and source.traits.one_set_per != "sweep"
-        ):  # or its one set has a checksum
+        # A method with one set for the sweep has that set's checksum already.
+        if isinstance(call, OwnCall) and source.traits.one_set_per != "sweep":
             program = _method_checksum(call, inputs.world_for(call, first))
             yield from ((n, config.options.parts[place], program) for n, config in configs.items())
 

@@ -95,14 +95,7 @@ def open_sweep(
     todo = store.scan(folder, experiment, repair=repair, recompute=recompute).missing
     if part is not None:
         todo &= share_of(experiment, groups, part)
-    return Sweep(
-        folder=folder,
-        experiment=experiment,
-        groups=groups,
-        own_code=own_code,
-        import_paths=paths,
-        todo=todo,
-    )
+    return Sweep(folder, experiment, groups, own_code, paths, todo)
 
 
 class Workload:

@@ -22,7 +22,7 @@ _SETUP_STEPS = 1000
 """Building a run's tables takes about as long as this many steps."""
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True)
 class Sweep:
     """An experiment in its folder; `todo` [config, task, seed] marks the runs to compute now."""
 

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any, get_args
 
 from jaxopts import agents, discovery, domains, records
-from jaxopts.core.checks import plain_name, unknown
+from jaxopts.core.checks import plain_name
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.options.building import no_options
@@ -32,18 +32,6 @@ class Registry(dict[str, Function]):
     def __init__(self, kind: str, built_in: Mapping[str, Function]) -> None:
         super().__init__(built_in)
         self.kind = kind
-
-    def stored_name(self, name: str, place: str = "") -> str:
-        """A name as it is stored. An unknown one is refused."""
-        if is_own(name := name.strip()):
-            return name
-        if plain_name(name) not in self:
-            raise unknown(self.kind, name, self, place)
-        return plain_name(name)
-
-    def find(self, name: str) -> Function:
-        """The function of a name as it is stored."""
-        return imported(name) if is_own(name) else self[name]
 
 
 @traits(one_set_per="sweep")

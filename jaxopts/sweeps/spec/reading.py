@@ -12,7 +12,7 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 
 from jaxopts.compiler.primitive import BACKENDS, Backend
-from jaxopts.core.checks import naming, plain_name, unknown
+from jaxopts.core.checks import check_name, naming, plain_name
 from jaxopts.core.files import read_text
 from jaxopts.engine.run import MAX_STEPS
 from jaxopts.sweeps.spec.calls import Call
@@ -138,8 +138,7 @@ def parse(table: Mapping[str, Any]) -> Spec:
             raise ValueError(f'the key "{key}" is missing')
     if "backend" in top:
         top["backend"] = plain_name(converted("backend", top["backend"], str))
-        if top["backend"] not in BACKENDS:
-            raise unknown("backend", top["backend"], BACKENDS)
+        check_name("backend", top["backend"], BACKENDS)
     calls: Section = {"domain": _domains(top.pop("domain")), "agent": (), "options": ()}
     calls["tasks"] = _tasks(top.pop("tasks", "all"))
     if "transfer" in top:

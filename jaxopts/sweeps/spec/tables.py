@@ -7,7 +7,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from jaxopts.core.checks import unknown
+from jaxopts.core.checks import plain_name, unknown
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.domains.domain import Domain
@@ -67,8 +67,9 @@ def named_call(name: str, registry: Registry, place: str = "") -> Call:
         raise ValueError(f'"{name}"{place}: write a union as parts = [{{…}}, {{…}}]')
     if is_own(name):
         return OwnCall(name=name, label=name)
-    name = registry.stored_name(name, place)
-    return BuiltIn(kind=registry.kind, name=name, label=name)
+    if (stored := plain_name(name)) not in registry:
+        raise unknown(registry.kind, name, registry, place)
+    return BuiltIn(kind=registry.kind, name=stored, label=stored)
 
 
 def is_object(value: object) -> bool:

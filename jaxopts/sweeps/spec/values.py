@@ -16,7 +16,7 @@ import numpy as np
 import optax
 from msgspec import inspect as types
 
-from jaxopts.core.checks import check_number, plain_name, unknown
+from jaxopts.core.checks import check_name, check_number, plain_name
 from jaxopts.discovery.subgoals import as_text
 from jaxopts.sweeps.errors import calling_users_code
 from jaxopts.sweeps.spec.names import Function, defaults_of
@@ -52,14 +52,12 @@ _NAMES = (
     "warmup_cosine_decay_schedule",
     "warmup_exponential_decay_schedule",
 )
-_Argument = bool | int | float | str
 
 
 def check_keys(table: Section, known: Collection[str], place: str = "") -> None:
     """Refuses the first unknown key, and suggests the nearest."""
     for key in table:
-        if key not in known:
-            raise unknown("key", key, known, place)
+        check_name("key", key, known, place)
 
 
 def converted(what: str, value: object, kind: Any) -> Any:
@@ -179,8 +177,7 @@ def schedules_in(table: Mapping[str, object], what: str) -> list[NamedSchedule]:
     name = plain_name(str(given.pop("name"))).replace("-", "_")
     if f"{name}_schedule" in _NAMES:
         name += "_schedule"
-    if name not in _NAMES:
-        raise unknown("schedule", name, _NAMES, f" for {what}")
+    check_name("schedule", name, _NAMES, f" for {what}")
     axes = [
         [(key, _argument(item, f"{key} of {what}")) for item in _listed(value)]
         for key, value in sorted(given.items())
@@ -211,7 +208,7 @@ def _argument(value: object, what: str) -> object:
     try:
         if isinstance(value, Mapping):  # steps, and the scale at each
             return tuple(sorted(msgspec.convert(value, dict[int, float], strict=False).items()))
-        value = msgspec.convert(value, _Argument)
+        value = msgspec.convert(value, Plain)
     except msgspec.ValidationError:
         raise ValueError(f"{what} must be a number, or a table of steps and scales") from None
     return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -157,12 +157,8 @@ def agent_shapes(calls: Sequence[Call], steps: int) -> dict[str, str]:
             shapes[identity] = repr((id(type(agent)), shapes_of(agent)))
             if isinstance(call, OwnCall) and shapes[identity] not in checked:
                 check_agent(agent)
-            for name, value in call.arguments.items():
-                if (
-                    isinstance(value, NamedSchedule)
-                    and not isinstance(call, OwnCall)
-                    and value not in checked
-                ):
+            for name, value in () if isinstance(call, OwnCall) else call.arguments.items():
+                if isinstance(value, NamedSchedule) and value not in checked:
                     check_rate(name, value, steps)
                     checked.add(value)
         checked.add(shapes[identity])

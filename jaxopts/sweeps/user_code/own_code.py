@@ -82,15 +82,8 @@ def set_checksum(options: OptionSet) -> str:
     """That of what a set offers, and of what its options do."""
     menu, rows, policy, termination, *calls, primitives = defining_arrays(options)
     # Rounded, since the last bits of a float may differ between processors.
-    arrays = (
-        menu,
-        primitives,
-        rows,
-        np.round(np.asarray(policy), 4),
-        np.asarray(termination, float).round(4),
-        *calls,
-    )
-    return checksum(arrays)[:12]
+    rounded = np.round(np.asarray(policy), 4), np.asarray(termination, float).round(4)
+    return checksum([menu, primitives, rows, *rounded, *calls])[:12]
 
 
 def named_parts(call: Call, parts: dict[str, str]) -> dict[str, str]:
