@@ -72,7 +72,7 @@ def check_study(*arguments):
     """The study must take these flags and make its specs. Its own test does its work."""
     with (
         mock.patch("jaxopts.sweeps.running.executors.Processes.warm_up"),
-        mock.patch("jaxopts.studies.runner._reserve", side_effect=InterruptedError),
+        mock.patch("jaxopts.studies.study._reserve", side_effect=InterruptedError),
         pytest.raises(InterruptedError),
     ):
         run_command(*arguments)

@@ -194,7 +194,7 @@ def reproduce(
     executor = context.with_resource(contextlib.closing(Processes(count, _MAX_DEFAULT_WORKERS)))
     executor.warm_up("jaxopts.sweeps.running.simulate")
     from jaxopts.core.checks import check_count, check_name, plain_name
-    from jaxopts.studies import runner
+    from jaxopts.studies.study import run_study
     from jaxopts.studies.workspace import Workspace
 
     name = plain_name(study)
@@ -207,7 +207,7 @@ def reproduce(
     words = [flag if value is True else f"{flag}-{value}" for flag, value in flags.items()]
     folder = out or Path("results", "-".join([name, *words]))
     flags |= {flag: value for flag, value in (("method", method), ("domain", domain)) if value}
-    findings = runner.reproduce(name, flags, Workspace(folder, executor, carry_out))
+    findings = run_study(name, flags, Workspace(folder, executor, carry_out))
     for table in findings.tables:
         print(f"\n{table.title}")
         print_table(table.header, table.rows, table.text_columns)

@@ -1,6 +1,6 @@
 import pytest
 
-from jaxopts.studies import runner
+from jaxopts.studies import study
 
 
 @pytest.fixture(autouse=True)
@@ -11,4 +11,4 @@ def thumbnails(monkeypatch):
         figure.set_layout_engine("none")
         figure.savefig(png, dpi=20)
 
-    monkeypatch.setattr(runner, "save", save)
+    monkeypatch.setattr(study, "save", save)

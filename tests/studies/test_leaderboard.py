@@ -18,8 +18,15 @@ from jaxopts.discovery.search.racing import HEAT, Track, race
 from jaxopts.results.statistics import estimate
 from jaxopts.studies import leaderboard, workspace
 from jaxopts.studies.leaderboard import entry as leaderboard_entry
-from jaxopts.studies.leaderboard.entry import METRICS, Entry
-from jaxopts.studies.leaderboard.rules import BOARDS, CONTENDERS, Contender, Effort, board_named
+from jaxopts.studies.leaderboard.entry import (
+    BOARDS,
+    CONTENDERS,
+    METRICS,
+    Contender,
+    Effort,
+    Entry,
+    board_named,
+)
 from jaxopts.studies.leaderboard.standings import without_task_effects
 from jaxopts.sweeps.running.executors import Processes
 from jaxopts.sweeps.spec.names import AGENTS, METHODS

@@ -6,12 +6,11 @@ import jax
 import numpy as np
 
 import jaxopts as jo
-from jaxopts.studies import runner
 from jaxopts.studies.skills import covering, deep_sea, louvain, subtasks
 from jaxopts.studies.skills.deep_sea import EXTENDED, PLAIN
 from jaxopts.studies.skills.results import Quantity, Waits, waited
 from jaxopts.studies.skills.subtasks import Planning
-from jaxopts.studies.study import joined
+from jaxopts.studies.study import joined, run_study
 from jaxopts.studies.workspace import Workspace
 
 NOISE = np.random.default_rng(0).normal(0, 0.1, (3, 2, 8, 100))
@@ -86,7 +85,7 @@ def test_deep_sea_pays_only_for_going_right_all_the_way():
 
 
 def test_the_quick_study_meets_the_reference_values_and_writes_its_files(tmp_path):
-    found = runner.reproduce("skills", {"quick": True}, Workspace(tmp_path, None, None))
+    found = run_study("skills", {"quick": True}, Workspace(tmp_path, None, None))
     assert "fails" not in {claim.verdict for claim in found.claims}
     with (tmp_path / "table.csv").open(encoding="utf-8") as file:
         rows = [row for row in csv.DictReader(file) if row["reference"]]

@@ -8,8 +8,14 @@ from pathlib import Path
 
 from jaxopts.core.checks import naming, plain_name, unknown
 from jaxopts.discovery.search.racing import HEAT
-from jaxopts.studies.leaderboard.entry import Entry
-from jaxopts.studies.leaderboard.rules import BOARDS, CONTENDERS, Contender, Effort, board_named
+from jaxopts.studies.leaderboard.entry import (
+    BOARDS,
+    CONTENDERS,
+    Contender,
+    Effort,
+    Entry,
+    board_named,
+)
 from jaxopts.studies.leaderboard.standings import findings
 from jaxopts.studies.study import Findings, Study
 from jaxopts.studies.workspace import Workspace

@@ -11,12 +11,12 @@ from jaxopts.plots.comparison import draw_bars, name_rows
 from jaxopts.plots.style import colours
 from jaxopts.results.statistics import Estimate, holm, mean_of
 from jaxopts.results.summary import Row, interval, paired_test
-from jaxopts.studies.leaderboard.entry import METRICS
-from jaxopts.studies.leaderboard.rules import (
+from jaxopts.studies.leaderboard.entry import (
     BASELINE,
     BOARDS,
     CONTENDERS,
     CONTROL,
+    METRICS,
     PLAIN,
     POINTS,
     STEPS,

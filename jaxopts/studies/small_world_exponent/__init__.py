@@ -7,14 +7,7 @@ from jaxopts.plots.comparison import Series, compare
 from jaxopts.results.statistics import Estimate
 from jaxopts.results.summary import Row, Summary, interval
 from jaxopts.studies import small_world
-from jaxopts.studies.small_world import (
-    EXPONENTS,
-    PROTOCOL,
-    REMARK,
-    SmallWorld,
-    in_thousands,
-    judge_values,
-)
+from jaxopts.studies.small_world import EXPONENTS, PROTOCOL, REMARK, in_thousands, judge_values
 from jaxopts.studies.study import Claim, Findings, Study, Table, beats, cells, joined
 from jaxopts.studies.workspace import Datasets, Spec, Specs, Workspace
 from jaxopts.sweeps.spec.names import DOMAINS
@@ -193,12 +186,10 @@ def _gains(summary: Summary) -> list[Series]:
 
 def _target_specs(quick: bool, seed: int) -> Specs:
     """Table 1's runs, under each rule for which states may be an option's target."""
-    specs = {}
+    table_1, specs = small_world.SmallWorld(quick=quick, seed=seed), {}
     for name, r in EXPONENTS.items():
         rules = [{"name": "small-world", "label": key, "r": r} | _RULES[key] for key in _RULES]
-        specs[f"targets-{name}"] = SmallWorld(quick=quick, seed=seed).spec(name) | {
-            "options": rules
-        }
+        specs[f"targets-{name}"] = table_1.spec(name) | {"options": rules}
     return specs
 
 

@@ -49,11 +49,7 @@ from jaxopts.sweeps.spec.names import defaults_of
 from jaxopts.sweeps.spec.reading import Spec
 from jaxopts.sweeps.user_code.conformance import checked_set
 from jaxopts.sweeps.user_code.fingerprint import checksum
-from jaxopts.sweeps.user_code.own_code import (
-    check_fresh,
-    method_fingerprint,
-    named_parts,
-)
+from jaxopts.sweeps.user_code.own_code import check_fresh, method_fingerprint, named_parts
 
 _MANY_SETS = 1000
 _NO_TRAITS = (
