@@ -14,7 +14,16 @@ import subprocess
 import sys
 from pathlib import Path
 
-ONE_CORE = ("learning", "learners", "recorders", "lifelong", "planning", "graphs")
+ONE_CORE = (
+    "learning",
+    "options",
+    "widths",
+    "learners",
+    "recorders",
+    "lifelong",
+    "planning",
+    "graphs",
+)
 SECTIONS = (*ONE_CORE, "threads", "sweeps", "studies", "gpu")
 
 

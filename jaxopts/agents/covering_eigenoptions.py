@@ -15,9 +15,10 @@ from jaxopts.core.options.option_set import MAX_ROOM, from_tables
 from jaxopts.core.pytrees import checked_pytree
 from jaxopts.core.types import Count, PyTree, Rate, Scalar
 from jaxopts.engine.experience import Experience, Setting
-from jaxopts.engine.models.tally import MAX_ENTRIES, Tally, empty_step_tally, with_step
+from jaxopts.engine.models.tally import Tally, empty_step_tally, with_step
 
 MAX_INTERVAL = MAX_SWEEPS = 2**15
+MAX_ENTRIES = 2**28
 
 _RATE, _DISCOUNT = 0.1, 0.99
 """The learning rate of Ψ, and the discount of both Ψ and the options' own rewards."""
@@ -172,10 +173,9 @@ def _climbing(tally: Tally, height: jax.Array) -> tuple[jax.Array, jax.Array]:
 
     def back_up(state: jax.Array, carry: tuple) -> tuple:
         (values, policy), changed = carry
-        assert tally._successors is not None
-        onward = tally._successors[state].clip(0)
+        onward = tally._ends[:, state].clip(0)
         gains = height[onward] - height[state] + _DISCOUNT * values[onward]
-        q = (tally._weights[state] * gains).sum(axis=1)
+        q = (tally._weights[:, state] * gains).sum(axis=(0, 2))
         q /= tally._counts[state].clip(1).astype(q.dtype)
         value, action = q.max().clip(0), q.argmax().astype(jnp.int32)
         changed |= _differs(value, values[state])

@@ -4,7 +4,6 @@ import dataclasses
 from typing import ClassVar
 
 import jax
-import jax.numpy as jnp
 
 from jaxopts.agents.intra_option_q import IntraOptionQ, OptionValues
 from jaxopts.core.pytrees import checked_pytree
@@ -25,8 +24,5 @@ class InterruptingQ(IntraOptionQ):
         self, memory: OptionValues, state: jax.Array, slot: jax.Array, next_state: jax.Array
     ) -> jax.Array:
         """Whether Q(s′, o) < max Q(s′, ·), for the option o that began in `slot` of `state`."""
-        if not (memory._menu.size and memory.running.size):
-            return jnp.bool_(False)
-        actions = memory.q.shape[1] - memory._menu.shape[1]
-        option = jnp.maximum(memory._menu[state, jnp.maximum(slot - actions, 0)], 0)
-        return memory.running[next_state, option] < memory.q[next_state].max()
+        column = memory._columns[state, slot].clip(0)
+        return memory._values[next_state, column] < memory._row(next_state).max()

@@ -18,7 +18,7 @@ from jaxopts.compiler.code import Value, where
 from jaxopts.compiler.indices import Index, Shape, clip, key, plus, ramp, ravel, unravel
 from jaxopts.compiler.lanes import SMALL, Buffer, Lanes
 
-SPAN = 8
+SPAN = 16
 """The elements of one run in a vector. It decides the order of sums, so it is the same anywhere."""
 
 _MAX_DEPTH = 48
@@ -73,13 +73,14 @@ class Array:
         """Writes every element of the active runs, from the buffer's place `start` on."""
         code, shape = self.code, self.shape
         # Row by row, coordinates need no division; but short rows would leave vectors half empty.
-        if len(shape) < 2 or shape[-1] < 2 * span:
+        if len(shape) < 2 or shape[-1] < span:
             shape = (self.size,)
         whole = shape[-1] - shape[-1] % span
         with code.each_run():
             for row in code.count(0, math.prod(shape[:-1])):
                 outer = unravel(code, row, shape[:-1])
-                for first, last, width in ((0, whole, span), (whole, shape[-1], 1)):
+                for first, last in ((0, whole), (whole, shape[-1])):
+                    width = min(span, last - first) or 1
                     for column in code.count(first, last, width):
                         elements = self.at(ravel(code, [*outer, ramp(code, column, width)], shape))
                         place = plus(row * shape[-1] + column, start.at(0) if start else 0)
@@ -239,6 +240,11 @@ class Either(Array):
         for number, case in enumerate(self.cases):
             with self.code.only(self.which.at(0) == number):
                 case.store(buffer)
+
+    def copy_to(self, buffer: Buffer, start: Array | None = None, span: int = SPAN) -> None:
+        for number, case in enumerate(self.cases):
+            with self.code.restricted(self.code.active & (self.which.at(0) == number)):
+                case.copy_to(buffer, start, span)
 
     def rebuilt(self, convert: Convert) -> Array:
         return Either(convert(self.which), [*map(convert, self.cases)]).reshaped(self.shape)

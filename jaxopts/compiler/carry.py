@@ -1,10 +1,11 @@
-"""What a loop hands from one turn to the next, and the proof that it may overwrite a table."""
+"""What a loop hands from one turn to the next, and the proof that a table may be overwritten."""
 
 from collections.abc import Iterable, Sequence
 
 from jaxopts.compiler.arrays import Array, Registers, Table
 from jaxopts.compiler.code import Cell, Value, where
 from jaxopts.compiler.lanes import SMALL, Buffer, Lanes
+from jaxopts.compiler.operations import Variable
 
 
 class Carry:
@@ -55,6 +56,19 @@ class Carry:
             else:  # each buffer is still needed, as in a swap, so one of their readers steps aside
                 buffer = next(b for b, a in waiting.items() if _is_in_the_way(a, b, waiting))
                 waiting[buffer] = waiting[buffer].copied()
+
+
+def claimed(array: Array, live: dict[Variable, Array], needed: Sequence[Array]) -> Table | None:
+    """An array in the buffer that it comes from, if that may be overwritten from now on.
+
+    Any smaller arrays that are still to be read from the buffer, such as a row, step aside first.
+    """
+    buffer = _reusable(array, [*needed, *(a for a in live.values() if 2 * a.size > array.size)])
+    if buffer is None:
+        return None
+    live.update({v: other.copied() for v, other in live.items() if buffer in other.reads})
+    array.store(buffer)
+    return Table(array.code, array.shape, buffer)
 
 
 def _needed(arrays: Iterable[Array]) -> frozenset[Buffer]:

@@ -129,6 +129,13 @@ class Value:
             return self
         return self.code.value(self.dtype, 1, f"extractelement {self}, {self.code.number(lane)}")
 
+    def with_lane(self, lane: Any, number: "Value") -> "Value":
+        """This vector with another number in one lane."""
+        if self.width == 1:
+            return number
+        instruction = f"insertelement {self}, {number}, {self.code.number(lane)}"
+        return self.code.value(self.dtype, self.width, instruction)
+
     def bits(self) -> "Value":
         """A vector of booleans as one integer, with a bit for each lane."""
         if self.width == 1:

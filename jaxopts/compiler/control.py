@@ -1,14 +1,15 @@
 """Writes the code of a program: its operations in order, and its loops and branches."""
 
+import functools
 from collections.abc import Sequence
 
 from jaxopts.compiler.arrays import Array, Patched, Registers, Table, either, scalar
-from jaxopts.compiler.carry import Carry
+from jaxopts.compiler.carry import Carry, claimed
 from jaxopts.compiler.code import Cell, Value
 from jaxopts.compiler.indexing import part
 from jaxopts.compiler.indices import clip
 from jaxopts.compiler.lanes import SMALL, Lanes
-from jaxopts.compiler.program import Operation, Program, loop_operands
+from jaxopts.compiler.operations import Operation, Program, loop_operands
 from jaxopts.compiler.rules import RULES
 from jaxopts.compiler.uniformity import carried_variation
 from jaxopts.compiler.unsupported import Unsupported, located
@@ -18,17 +19,22 @@ def emit(
     code: Lanes, program: Program, inputs: Sequence[Array], needed: Sequence[Array] = ()
 ) -> list[Array]:
     """The outputs of a program. The arrays that are `needed` after it are not overwritten."""
-    last_use = {variable: op for op in program.operations for variable in op.inputs}
+    last_use = {variable: op for op in program.operations for variable in op.reads}
     live = dict(zip(program.inputs, inputs, strict=True))
     live = {v: array for v, array in live.items() if v in last_use or v in program.outputs}
     for op in program.operations:
-        operands = [live[variable] for variable in op.inputs]
-        for variable in set(op.inputs).difference(program.outputs):
+        operands, wanted = [live[variable] for variable in op.inputs], code.active
+        for variable, side in op.conditions:
+            wanted &= live[variable].at(0) if side else ~live[variable].at(0)
+        for variable in set(op.reads).difference(program.outputs):
             if last_use[variable] is op:
                 del live[variable]
-        with located(op.sources):
+        with located(op.sources), code.restricted(wanted):
             if op.name in _CONTROL:
                 results = _CONTROL[op.name](code, op, operands, [*needed, *live.values()])
+            elif op.writes and op.name in RULES:
+                claim = functools.partial(claimed, live=live, needed=needed)
+                results = RULES[op.name](code, op, claim, *operands)
             elif op.name in RULES:
                 results = RULES[op.name](code, op, *operands)
             else:
@@ -86,7 +92,7 @@ def _cond(code: Lanes, op: Operation, operands: list[Array], needed: list[Array]
     which, operands = clip(operands[0].at(0), 0, len(op.programs) - 1), operands[1:]
     cases = []
     for number, branch in enumerate(op.programs):
-        exits = _Exits(operands)
+        exits = _Exits(code, operands)
         with code.only(which == number):
             results = [exits.leave(array) for array in emit(code, branch, operands, needed)]
         exits.arrive()
@@ -94,11 +100,20 @@ def _cond(code: Lanes, op: Operation, operands: list[Array], needed: list[Array]
     return [either(scalar(code, which), outcomes) for outcomes in zip(*cases, strict=True)]
 
 
-class _Exits:
-    """Takes arrays out of a branch, after which the values that were computed in it are gone."""
+def _alone(code: Lanes, op: Operation, operands: list[Array], needed: list[Array]) -> list[Array]:
+    """Each run goes through the program by itself, and leaves its results in its lane."""
+    exits = _Exits(code, operands, by_lane=True)
+    with code.alone():
+        results = [exits.leave(array) for array in emit(code, op.programs[0], operands, needed)]
+    exits.arrive()
+    return results
 
-    def __init__(self, operands: Sequence[Array]) -> None:
-        self.operands = operands
+
+class _Exits:
+    """Takes arrays out of a branch or a run's turn, whose own values are gone after it."""
+
+    def __init__(self, code: Lanes, operands: Sequence[Array], by_lane: bool = False) -> None:
+        self.code, self.operands, self.by_lane = code, operands, by_lane
         self.waiting: list[tuple[Registers, list[Cell]]] = []
 
     def leave(self, array: Array) -> Array:
@@ -108,8 +123,16 @@ class _Exits:
         if not isinstance(array, Registers):
             return array.rebuilt(self.leave)
         outside = array.reshaped(array.shape)
-        self.waiting.append((outside, [Cell.holding(value) for value in array.values]))
+        self.waiting.append((outside, [*map(self._kept, array.values)]))
         return outside
+
+    def _kept(self, value: Value) -> Cell:
+        code = self.code
+        if not self.by_lane:
+            return Cell.holding(value)
+        cell = Cell(code, value.dtype, code.lanes)
+        cell.set(cell.get().with_lane(code.current, code.own(value)))
+        return cell
 
     def arrive(self) -> None:
         """After the branch, makes those arrays ready."""
@@ -121,4 +144,4 @@ def _varies(array: Array) -> bool:
     return array.size > SMALL or any(value.width > 1 for value in array.row(0, array.size))
 
 
-_CONTROL = {"while": _while, "scan": _scan, "cond": _cond}
+_CONTROL = {"while": _while, "scan": _scan, "cond": _cond, "alone": _alone}

@@ -94,3 +94,12 @@ EXPANSIONS: dict[str, Callable[..., Any]] = {
     "random_fold_in": _random_fold_in,
     "random_seed": _random_seed,
 }
+
+
+def is_expanded(equation: Any) -> bool:
+    """Whether an operation is rewritten. A long running sum of integers has a rule of its own."""
+    if equation.primitive.name == "cumsum":
+        aval, params = equation.invars[0].aval, equation.params
+        along_rows = params["axis"] == aval.ndim - 1 and not params["reverse"]
+        return not (along_rows and aval.dtype.kind in "iu" and aval.shape[-1] > SMALL)
+    return equation.primitive.name in EXPANSIONS

@@ -12,8 +12,8 @@ from typing import Any
 import jax
 
 from jaxopts.compiler.kernel import Call, Kernel, Signature, write_kernel
+from jaxopts.compiler.operations import Program
 from jaxopts.compiler.processor import Processor
-from jaxopts.compiler.program import Program
 from jaxopts.compiler.unsupported import Unsupported, located
 
 BLOCK = 64

@@ -3,6 +3,7 @@
 Every index is clamped, even one that is promised to be in bounds, so none can leave its buffer.
 """
 
+import functools
 import math
 import numbers
 import operator
@@ -17,11 +18,14 @@ from jaxopts.compiler.arrays import Array, Formula, Patched, Table, scalar
 from jaxopts.compiler.code import Value, where
 from jaxopts.compiler.indices import Index, Shape, clamped, contiguous, plus, ravel, unravel
 from jaxopts.compiler.lanes import SMALL, Lanes
-from jaxopts.compiler.program import Operation
+from jaxopts.compiler.operations import Operation
 from jaxopts.compiler.shapes import Coordinates, by_coordinates, transposed
 from jaxopts.compiler.unsupported import Unsupported
 
 Combine = Callable[[Value, Value], Value]
+
+Claim = Callable[[Array], Table | None]
+"""Gives an array as a table that may be overwritten, if that takes no copy."""
 
 COMBINERS: dict[str, Combine | None] = {
     "scatter": None,
@@ -69,8 +73,14 @@ class _Window:
         start = self.place(unravel(self.code, within - column, self.sizes))
         return self.array.row(start, self.length)[column]
 
-    def written(self, new: Array, applies: Value, combine: Combine | None = None) -> Array:
-        """The array with `new` in the window, or combined with what is there."""
+    def written(
+        self, new: Array, applies: Value, claim: Claim, combine: Combine | None = None
+    ) -> Array:
+        """The array with `new` in the window, or combined with what is there.
+
+        A few elements stay a patch beside the array. Many are stored at once, if nothing is in
+        the way, since to read through a long patch is slow.
+        """
         code, result, count = self.code, self.array, new.size // self.length
         if combine is not None:
             given, shape = new, self.sizes
@@ -81,22 +91,19 @@ class _Window:
             new = Formula(code, shape, new.dtype, combined)
         # Only what is in registers or in new memory is safe from the writes to come.
         new = new.settled() if new.size <= SMALL else new.copied()
-        if count > SMALL:
-            return self._overlaid(new, applies)
-        for start in range(0, new.size, self.length):
-            first = scalar(code, self.place(unravel(code, start, self.sizes)))
-            row = part(new, start, (self.length,)).settled()
-            result = Patched(result, first, row, scalar(code, applies))
-        return result
+        table = claim(self.array) if new.size > SMALL else None
+        if table is None and count > SMALL:
+            table = self.array.copied()
 
-    def _overlaid(self, new: Array, applies: Value) -> Array:
-        """The same in new memory, for a window of many rows."""
-        code = self.code
-        table = self.array.copied()
-        for row in code.count(0, new.size, self.length):
-            first = scalar(code, self.place(unravel(code, row, self.sizes)))
-            patch = part(new, row, (self.length,)).settled()
-            Patched(table, first, patch, scalar(code, applies)).store(table.buffer)
+        def patched(array: Array, start: Index) -> Array:
+            first = scalar(code, self.place(unravel(code, start, self.sizes)))
+            row = new if count == 1 else part(new, start, (self.length,)).settled()
+            return Patched(array, first, row.reshaped((self.length,)), scalar(code, applies))
+
+        if table is None:
+            return functools.reduce(patched, range(0, new.size, self.length), result)
+        for start in code.count(0, new.size, self.length):
+            patched(table, start).store(table.buffer)
         return Table(code, table.shape, table.buffer)
 
 
@@ -122,11 +129,13 @@ def dynamic_slice(code: Lanes, op: Operation, array: Array, *starts: Array) -> A
     return by_coordinates(code, result, [array], element)
 
 
-def dynamic_update(code: Lanes, op: Operation, array: Array, new: Array, *starts: Array) -> Array:
+def dynamic_update(
+    code: Lanes, op: Operation, claim: Claim, array: Array, new: Array, *starts: Array
+) -> Array:
     """`lax.dynamic_update_slice`."""
     if not new.size:
         return array
-    return _Window(array, new.shape, _by_axis(starts)).written(new, code.number(True, bool))
+    return _Window(array, new.shape, _by_axis(starts)).written(new, code.number(True, bool), claim)
 
 
 def gather(code: Lanes, op: Operation, array: Array, indices: Array) -> Array:
@@ -153,7 +162,9 @@ def gather(code: Lanes, op: Operation, array: Array, indices: Array) -> Array:
     return by_coordinates(code, result, [source, indices], element)
 
 
-def scatter(code: Lanes, op: Operation, array: Array, indices: Array, updates: Array) -> Array:
+def scatter(
+    code: Lanes, op: Operation, claim: Claim, array: Array, indices: Array, updates: Array
+) -> Array:
     """`lax.scatter` and its relatives, which write their windows in order."""
     axes, combine = op.params["dimension_numbers"], COMBINERS[op.name]
     if combine is None and op.params["update_jaxpr"] is not None:
@@ -164,24 +175,26 @@ def scatter(code: Lanes, op: Operation, array: Array, indices: Array, updates: A
     lengths = dict(zip(spread, (updates.shape[n] for n in axes.update_window_dims), strict=True))
     sizes = tuple(lengths.get(axis, 1) for axis in range(len(array.shape)))
     paired = dict(zip(axes.operand_batching_dims, axes.scatter_indices_batching_dims, strict=True))
+    if (count := math.prod(indices.shape[:-1])) > 1:  # an early window may overwrite their source
+        indices, updates = (x.copied() if x.reads & array.reads else x for x in (indices, updates))
     order = [*_others(len(updates.shape), axes.update_window_dims), *axes.update_window_dims]
     windows = transposed(updates, order) if order != sorted(order) else updates
-    count = math.prod(indices.shape[:-1])
 
-    def written(array: Array, number: Index) -> Array:
+    def written(array: Array, number: Index, claim: Claim) -> Array:
         at = unravel(code, number, indices.shape[:-1])
         starts = _starts(indices, at, axes.scatter_dims_to_operand_dims, paired)
         window = _Window(array, sizes, starts)
-        new = part(windows, number * math.prod(sizes), sizes)
-        return window.written(new, window.fits | (op.params["mode"] == Mode.CLIP), combine)
+        new = windows if count == 1 else part(windows, number * math.prod(sizes), sizes)
+        applies = window.fits | (op.params["mode"] == Mode.CLIP)
+        return window.written(new.reshaped(sizes), applies, claim, combine)
 
     if count <= SMALL:
         for number in range(count):
-            array = written(array, number).settled()
+            array = written(array, number, claim).settled()
         return array
-    table = array.copied()
+    table = claim(array) or array.copied()
     for turn in code.count(0, count):
-        written(table, turn).store(table.buffer)
+        written(table, turn, lambda _: table).store(table.buffer)
     return Table(code, table.shape, table.buffer)
 
 

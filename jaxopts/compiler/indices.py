@@ -30,13 +30,18 @@ def ramp(code: Code, first: Index, width: int, stride: int = 1) -> Index:
 
 
 def plus(a: Index, b: Index) -> Index:
-    """a + b, which stays a ramp where it can."""
+    """a + b, neither of which is negative. It stays a ramp where it can."""
     for one, other in ((a, b), (b, a)):
         if isinstance(other, int) and other == 0:
             return one
         if isinstance(one, Ramp) and getattr(other, "width", 1) == 1:
             return ramp(one.code, plus(one.first, other), one.width, one.stride)
-    return a + b
+    if isinstance(a, int) and isinstance(b, int):
+        return a + b
+    code = a.code if isinstance(a, Value) else b.code  # type: ignore[union-attr]
+    a, b = code.alike(a, b)
+    # Told that it can't wrap, LLVM makes a constant term part of an address.
+    return code.value(a.dtype, a.width, f"add nuw nsw {a}, {b.name}")
 
 
 def times(a: Index, factor: int) -> Index:

@@ -13,7 +13,8 @@ from jaxopts.compiler.code import Value, vector, where
 from jaxopts.compiler.control import emit
 from jaxopts.compiler.indices import Shape
 from jaxopts.compiler.lanes import Buffer, Lanes
-from jaxopts.compiler.program import Program, Variable, flatten
+from jaxopts.compiler.operations import Program, Variable
+from jaxopts.compiler.program import flatten
 
 _HEADER = "define internal void @run_group(ptr %buffers, i64 %first, ptr noalias %scratch) #0"
 _COUNT = np.dtype(np.int64)

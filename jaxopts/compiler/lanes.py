@@ -41,21 +41,23 @@ class Buffer:
 
 
 class Lanes(Code):
-    """Code for `width` runs at once.
+    """Code for a group of `lanes` runs.
 
     A vector usually holds one number of each run. Large arrays are instead worked through one run
     at a time, inside `each_run`, and there a vector holds several elements of that run.
 
     Attributes:
+        width: the runs that the code being written takes at once: all, or inside `alone` one.
         active: the runs that take the branch or the turn of a loop that is being written.
         current: the lane of the one run inside `each_run`, and otherwise None.
         scratch_bytes: the memory that the group needs, at the pointer `%scratch`.
         sector: the bytes that the target reads at once, if rows are to be fitted to them; or 1.
     """
 
-    def __init__(self, width: int, sector: int) -> None:
+    def __init__(self, lanes: int, sector: int) -> None:
         super().__init__()
-        self.width, self.sector, self.scratch_bytes = width, sector, 0
+        self.lanes = self.width = lanes
+        self.sector, self.scratch_bytes = sector, 0
         self.active = self.number(True, BOOL)
         self.current: Value | int | None = None
 
@@ -64,7 +66,7 @@ class Lanes(Code):
         # With an odd number of lines between them, the runs' arrays don't evict each other.
         stride = (-(-(size + SMALL) * dtype.itemsize // _CACHE_LINE) | 1) * _CACHE_LINE
         start = self.scratch_bytes
-        self.scratch_bytes += stride * self.width
+        self.scratch_bytes += stride * self.lanes
 
         def address(lane: Value | int) -> str:
             lane = lane.astype(np.int64) if isinstance(lane, Value) else lane
@@ -110,6 +112,10 @@ class Lanes(Code):
     @contextlib.contextmanager
     def each_run(self) -> Iterator[None]:
         """Code that is repeated for each active run."""
+        if self.current is not None:
+            with self.when(self.active):
+                yield
+            return
         waiting = Cell.holding(self.active.widened(self.width).bits())
         with self.repeat(lambda: waiting.get() != 0):
             lanes = waiting.get()
@@ -118,3 +124,11 @@ class Lanes(Code):
             self.current = lowest if self.width > 1 else 0
             yield
             self.current = None
+
+    @contextlib.contextmanager
+    def alone(self) -> Iterator[None]:
+        """Like `each_run`, for a whole program, which sees a group of only that run."""
+        with self.each_run(), self.restricted(self.number(True, BOOL)):
+            width, self.width = self.width, 1
+            yield
+            self.width = width

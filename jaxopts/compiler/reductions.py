@@ -8,17 +8,17 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from jaxopts.compiler import arithmetic
-from jaxopts.compiler.arrays import SPAN, Array
+from jaxopts.compiler import arithmetic, memory
+from jaxopts.compiler.arrays import SPAN, Array, Table
 from jaxopts.compiler.code import Cell, Value, shuffle, where
 from jaxopts.compiler.indices import Index, plus, ramp, ravel, unravel
 from jaxopts.compiler.lanes import SMALL, Lanes
-from jaxopts.compiler.program import Operation, Variable
+from jaxopts.compiler.operations import Operation, Variable
 from jaxopts.compiler.shapes import Coordinates, by_coordinates
 
 State = tuple[Value, ...]
 
-_BLOCK = 16 * SPAN
+_BLOCK = 8 * SPAN
 """A long sum of floats is rounded like one of this many, however long it is."""
 
 
@@ -156,21 +156,50 @@ def _folded(
 
 
 def _in_a_loop(code: Lanes, fold: Fold, count: int, state: Callable[[Index], State]) -> State:
-    """Folds one run's elements a vector at a time, then that vector, and then those left over."""
-
-    def through(cells: list[Cell], start: int, stop: int, width: int) -> State:
-        for position in code.count(start, stop, width):
-            merged = fold.merge(tuple(c.get() for c in cells), state(ramp(code, position, width)))
-            for cell, value in zip(cells, merged, strict=True):
-                cell.set(value)
-        return tuple(cell.get() for cell in cells)
-
-    whole, width = count - count % SPAN, SPAN
-    total = through([Cell.holding(v, SPAN) for v in state(ramp(code, 0, SPAN))], SPAN, whole, SPAN)
+    """Folds one run's elements a vector at a time, and then that vector."""
+    cells = [Cell.holding(value, SPAN) for value in state(ramp(code, 0, SPAN))]
+    for position in code.count(SPAN, count - count % SPAN, SPAN):
+        merged = fold.merge(tuple(cell.get() for cell in cells), state(ramp(code, position, SPAN)))
+        for cell, value in zip(cells, merged, strict=True):
+            cell.set(value)
+    total = tuple(cell.get() for cell in cells)
+    if left := count % SPAN:  # the last vector overlaps the one before
+        merged = fold.merge(total, state(ramp(code, count - SPAN, SPAN)))
+        lanes = [lane + SPAN * (lane >= SPAN - left) for lane in range(SPAN)]
+        total = tuple(shuffle(old, new, lanes) for old, new in zip(total, merged, strict=True))
+    width = SPAN
     while width := width // 2:
         moved = [(lane + width) % SPAN for lane in range(SPAN)]
         total = fold.merge(total, tuple(shuffle(value, value, moved) for value in total))
-    return through([Cell.holding(value.lane(0)) for value in total], whole, count, 1)
+    return tuple(value.lane(0) for value in total)
+
+
+def running_sum(code: Lanes, op: Operation, array: Array) -> Array:
+    """`lax.cumsum` along long rows of integers, whose order of addition doesn't matter."""
+    buffer, length = code.allocate(array.size, array.dtype), array.shape[-1]
+    zero = code.number(0, array.dtype).widened(SPAN)
+
+    def sums(row: Index, column: Index, before: Value, skipped: int = 0) -> Value:
+        place = ravel(
+            code, [*unravel(code, row, array.shape[:-1]), ramp(code, column, SPAN)], array.shape
+        )
+        values = array.at(place).widened(SPAN)
+        values = shuffle(values, zero, range(skipped, skipped + SPAN))
+        for shift in (1 << power for power in range((SPAN - 1).bit_length())):
+            values += shuffle(zero, values, range(SPAN - shift, 2 * SPAN - shift))
+        values += before
+        first = plus(row * length, column + skipped)
+        memory.store_span(code, buffer, first, values)  # what juts out is overwritten, or spare
+        return shuffle(values, values, [SPAN - 1] * SPAN)
+
+    with code.each_run():
+        for row in code.count(0, array.size // length):
+            total = Cell.holding(zero)
+            for column in code.count(0, length - length % SPAN, SPAN):
+                total.set(sums(row, column, total.get()))
+            if length % SPAN:
+                sums(row, length - SPAN, total.get(), skipped=-length % SPAN)
+    return Table(code, array.shape, buffer)
 
 
 def _in_blocks(code: Lanes, count: int, state: Callable[[Index], State]) -> Value:

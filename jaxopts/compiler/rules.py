@@ -12,7 +12,7 @@ from jaxopts.compiler.arrays import Array, Formula, Patched, Repeated, either
 from jaxopts.compiler.code import Value
 from jaxopts.compiler.indices import Index
 from jaxopts.compiler.lanes import SMALL, Lanes
-from jaxopts.compiler.program import Operation
+from jaxopts.compiler.operations import Operation
 
 
 def _elementwise(code: Lanes, op: Operation, *arrays: Array) -> list[Array]:
@@ -61,6 +61,7 @@ RULES: dict[str, Callable[..., Any]] = {
         array, op.outputs[0].shape, op.params["broadcast_dimensions"]
     ),
     "constant": shapes.constant,
+    "cumsum": reductions.running_sum,
     "dot_general": reductions.dot,
     "dynamic_slice": indexing.dynamic_slice,
     "dynamic_update_slice": indexing.dynamic_update,

@@ -11,7 +11,7 @@ from jaxopts.compiler.arrays import Array, Formula, Registers, Repeated, Table, 
 from jaxopts.compiler.code import Value, where
 from jaxopts.compiler.indices import Index, Shape, clip, plus, times, unravel
 from jaxopts.compiler.lanes import SMALL, Buffer, Lanes
-from jaxopts.compiler.program import Operation, Variable
+from jaxopts.compiler.operations import Operation, Variable
 
 Coordinates = list[Index]
 
@@ -77,9 +77,13 @@ def strided(array: Array, result: Variable, starts: Sequence[int], steps: Sequen
 
     def element(at: Coordinates) -> Value:
         moves = zip(at, steps, starts, strict=True)
-        return array[[plus(times(n, int(step)), int(start)) for n, step, start in moves]]
+        return array[[_moved(n, int(step), int(start)) for n, step, start in moves]]
 
     return by_coordinates(array.code, result, [array], element)
+
+
+def _moved(count: Index, step: int, start: int) -> Index:
+    return plus(times(count, step), start) if step > 0 else start + count * step
 
 
 def static_slice(code: Lanes, op: Operation, array: Array) -> Array:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from jaxopts.compiler.lanes import SMALL
-from jaxopts.compiler.program import Operation, Program, loop_operands
+from jaxopts.compiler.operations import Operation, Program, loop_operands
 
 
 def carried_variation(op: Operation, varies: Sequence[bool]) -> tuple[list[bool], bool]:
@@ -28,6 +28,8 @@ def _variation(program: Program, varies: Sequence[bool]) -> list[bool]:
         operands = [known[variable] or variable.size > SMALL for variable in op.inputs]
         if op.name in ("while", "scan"):
             results = carried_variation(op, operands)[0] + [True] * len(op.outputs)
+        elif op.name == "alone":
+            results = [True] * len(op.outputs)
         elif op.name == "cond":
             branches = [_variation(branch, operands[1:]) for branch in op.programs]
             results = [operands[0] or any(cases) for cases in zip(*branches, strict=True)]

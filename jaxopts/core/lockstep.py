@@ -55,7 +55,7 @@ def where_needed(
         jnp.asarray(needed)[None], [jnp.asarray(leaf)[None] for leaf in inputs]
     )
     for place, result in zip(changed, results, strict=True):
-        inputs[place] = result[0]
+        inputs[place] = result.squeeze(0)
     return jax.tree.unflatten(structure, inputs)[0]
 
 
@@ -85,8 +85,20 @@ def _each(changes: Callable[[list], list], changed: list[int]) -> Callable[..., 
             needed.any(), jax.vmap(one), lambda *_: [leaves[n] for n in changed], needed, leaves
         )
 
+    def single(needed: jax.Array, leaves: list) -> list:
+        """One run, as a kernel sees it, needs no copy of its tables."""
+
+        def serve(_: jax.Array, tables: list) -> list:
+            own = dict(zip(changed, tables, strict=True))
+            return changes([own[n] if n in own else x.squeeze(0) for n, x in enumerate(leaves)])
+
+        turns, first = needed[0].astype(jnp.int32), [leaves[n].squeeze(0) for n in changed]
+        return [table[None] for table in jax.lax.fori_loop(0, turns, serve, first)]
+
     @custom_vmap
     def each(needed: jax.Array, leaves: list) -> list:
+        if len(needed) == 1:
+            return single(needed, leaves)
         return jax.lax.platform_dependent(needed, leaves, cpu=in_turn, default=together)
 
     @each.def_vmap

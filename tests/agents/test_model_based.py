@@ -1,6 +1,7 @@
 """R-max and E³."""
 
 import dataclasses
+import types
 
 import chex
 import jax
@@ -18,6 +19,8 @@ from jaxopts.core.options.building import no_options
 from jaxopts.core.streams import threefry, uniform
 from jaxopts.engine.experience import setting_of
 from jaxopts.engine.learn import train
+from jaxopts.engine.models import tally
+from jaxopts.engine.models.replanning import Queue
 
 
 def sequential_rewards(key, mdp, options, c, steps):
@@ -98,6 +101,61 @@ def test_the_learnt_model_of_an_option_is_discounted_by_its_length(agent):
     assert model.reward[0, 1] == pytest.approx(0.9**4) and model.duration[0, 1] == 5
     assert model.transition[0, 0, 1] == pytest.approx(0.9) and not model.transition[0, 1].any()
     assert run.q[0].tolist() == pytest.approx([0.9**4] * 2)
+
+
+def test_memory_grows_with_the_samples_and_not_with_the_square_of_the_states():
+    world = jo.domains.open_grid(100, 100)
+
+    def memory(key):
+        options = jo.discovery.subgoals(key, world, np.arange(4))
+        return jo.learn(key, world.task(0), RMax(c=2), options, steps=10).state.memory
+
+    assert (
+        sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(jax.eval_shape(memory, KEY))) < 5e7
+    )
+
+
+@pytest.mark.parametrize("agent", [RMax(c=3, refresh=True, tolerance=0), E3(c=3, tolerance=0)])
+def test_a_plan_solves_the_learnt_model(agent):
+    mdp, options = random_mdp(3, states=30), random_options(3, states=30)
+    memory = jo.learn(KEY, mdp, agent, options, steps=5000).state.memory
+    everywhere = dataclasses.replace(memory, _queue=Queue.of_all(30))
+    q, model = np.asarray(agent.plan(everywhere).q), memory.model.option_model()
+    backup = model.reward + model.transition @ q.max(axis=1)
+    checked = np.asarray(model.available & memory.known.all(axis=1, keepdims=True))
+    assert checked.sum() > 60
+    np.testing.assert_allclose(q[checked], backup[checked], atol=1e-4)
+
+
+def test_more_end_states_than_places_leave_the_estimate_unbiased(monkeypatch):
+    """An option of one step lands in any of 60 states, so its end is 29.5 on average."""
+    monkeypatch.setattr(tally, "_SPARE_PLACES", 0)
+    anywhere = np.broadcast_to(np.arange(60), (60, 1, 60))
+    mdp = jo.MDP(
+        successors=anywhere, probabilities=np.full((60, 1, 60), 1 / 60), rewards=0.0 * anywhere
+    )
+    options = jo.OptionSet.from_arrays(
+        initiation=np.ones((1, 60), bool),
+        policy=np.zeros((1, 60), int),
+        termination=np.ones((1, 60)),
+    )
+    setting = setting_of(mdp, options)
+    model = tally.empty_tally(np.ones((60, 1), bool), 0, setting)
+    assert model._ends.size == 60 * 32
+
+    def transition(key):
+        def add(model, sample):
+            experience = types.SimpleNamespace(state=0, slot=0, reward=0, finished=jnp.bool_(True))
+            vars(experience).update(terminated=jnp.bool_(False), duration=jnp.int32(1), discount=1)
+            experience.next_state, experience.draws = sample
+            return tally.record(model, experience)[0], None
+
+        samples = jnp.tile(jnp.arange(60), 5), jax.random.uniform(key, (300, 2))
+        return jax.lax.scan(add, model, samples)[0].option_model().transition[0, 0]
+
+    found = jax.jit(jax.vmap(transition))(keys(400))
+    np.testing.assert_allclose(found.sum(axis=1), 1, rtol=1e-5)
+    assert (found @ np.arange(60)).mean() == pytest.approx(29.5, abs=0.6)
 
 
 def test_e3_estimates_the_mdp_and_then_exploits_it():

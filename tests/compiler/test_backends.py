@@ -81,6 +81,22 @@ def test_an_agent_takes_the_same_steps_on_both_back_ends(name):
     assert len(np.unique(scores[0][:, -1])) > 10  # the runs differ
 
 
+@pytest.mark.usefixtures("optimising")
+@pytest.mark.parametrize("name", ["macro-q", "intra-option-q", "interrupting-q", "r-max"])
+def test_a_wide_menu_gives_the_same_steps_on_both_back_ends(name):
+    mdp, options = random_mdp(0, discount=0.5), random_options(0, count=50)
+    mdp = dataclasses.replace(mdp, rewards=mdp.rewards.round())
+
+    def batch(backend):
+        def run(key):
+            return jo.learn(key, mdp, EXACT_AGENTS[name], options, steps=1500, backend=backend)
+
+        runs = jax.jit(jax.vmap(run))(keys(11))
+        return runs.curve, runs.decisions
+
+    chex.assert_trees_all_equal(batch("compiled"), batch("xla"))
+
+
 @pytest.mark.parametrize(("name", "runs"), [*zip(EXACT_AGENTS, [67, 130, 1] * 3, strict=True)])
 def test_a_gpus_grid_of_threads_gives_the_bits_of_the_cpu(name, runs):
     with emulator.as_gpu():

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from programs import PROGRAMS, RandomProgram, assert_same, strictly
 
+from jaxopts.compiler.alone import one_run_at_a_time
 from jaxopts.compiler.kernel import Signature, write_kernel
 from jaxopts.compiler.primitive import compiled
 
@@ -44,12 +45,25 @@ HAZARDS = {
     "chosen": lambda a, b, n: (jnp.where(n % 2, a.at[n].add(1), b), jnp.where(n % 3, b, a)),
     "inner loop": lambda a, b, n: (jax.lax.fori_loop(0, n, lambda i, c: c.at[i].add(a[0]), a), b),
     "long": lambda a, b, n: (sum((a * k for k in range(300)), b), b),
+    "column": lambda a, b, n: (a.at[:, n].multiply(2), b.at[:, n].add(a[:, n])),
+    "column from a row": lambda a, b, n: (a.at[:, n].set(a[n].max()), b.at[n].set(a[0] + b[1])),
+    "row from its own table": lambda a, b, n: (a.at[n].set(a[n, ::-1] + a[0]), b.at[0].add(a[n])),
+    "needed by some runs": lambda a, b, n: (a.at[n].add(jnp.where(n % 3, b.max(), a[n].sum())), b),
+    "needed on both sides": lambda a, b, n: (
+        a.at[n].add(jnp.where(n % 2, b.argmax(), 0)),
+        b.at[0].add(jnp.where(n % 2, 1, b.argmax())),
+    ),
+    "one run at a time": lambda a, b, n: one_run_at_a_time(
+        lambda a, b, n: (jax.lax.fori_loop(0, n, lambda i, c: c.at[i].add(a[0] + b[i]), a), b),
+        *(a.at[n].add(1), b, n),
+    ),
 }
 
 
+@pytest.mark.parametrize("shape", [(9, 5), (35, 41)], ids=["narrow", "wide"])
 @pytest.mark.parametrize("name", HAZARDS)
-def test_a_table_is_not_overwritten_while_it_is_needed(name):
-    a, b = np.random.default_rng(0).integers(-9, 9, (2, 10, 9, 5), np.int32)
+def test_a_table_is_not_overwritten_while_it_is_needed(name, shape):
+    a, b = np.random.default_rng(0).integers(-9, 9, (2, 10, *shape), np.int32)
     assert_same(looped(HAZARDS[name]), a, b, np.arange(10, dtype=np.int32))
 
 
@@ -66,14 +80,32 @@ def write(q, n):
         lambda q, n: jax.lax.fori_loop(0, n, lambda i, q: write(q, i), write(q, n)),
         lambda q, n: write(q, n).at[n + 1].set(q[n]),
         lambda q, n: 0.9 * write(q, n),
+        lambda q, n: one_run_at_a_time(write, q, n),
     ],
-    ids=["plain", "where", "cond", "inner loop", "old after new", "whole table"],
+    ids=["plain", "where", "cond", "inner loop", "old after new", "whole table", "alone"],
 )
 def test_a_table_that_is_not_needed_again_is_written_in_place(turn):
     q = np.zeros((1000, 4), np.float32)
     jaxpr = jax.make_jaxpr(lambda q, n: jax.lax.fori_loop(0, 9, lambda _, q: turn(q, n), q))(q, 0)
     kernel = write_kernel(Signature(jaxpr, ((0,), (0,)), (0,)), lanes=8)
     assert 8 * q.nbytes <= kernel.scratch_bytes < 1.1 * 8 * q.nbytes
+
+
+def test_a_column_is_written_in_place():
+    def program(p, n):
+        return jax.lax.fori_loop(0, 9, lambda i, p: p.at[:, n + i].multiply(0.99), p)
+
+    p = np.zeros((104, 104), np.float32)
+    kernel = write_kernel(Signature(jax.make_jaxpr(program)(p, 0), ((0,), (0,)), (0,)), lanes=8)
+    assert 8 * p.nbytes <= kernel.scratch_bytes < 1.1 * 8 * p.nbytes
+
+
+@pytest.mark.parametrize("width", [33, 47, 48, 49, 1000])
+def test_a_wide_row_is_reduced_as_in_jax(width):
+    def program(row):
+        return row.max(), row.argmin(), row.sum(), (row > 3).any(), jnp.cumsum(row == row.max())
+
+    assert_same(program, np.random.default_rng(width).integers(-5, 5, (9, width), np.int32))
 
 
 def test_the_code_of_a_repeated_stencil_does_not_grow_exponentially():

@@ -30,6 +30,8 @@ class BernsteinRMax(KindOfRMax):
         tolerance: likewise.
     """
 
+    max_reward: Scalar | None = None
+    tolerance: Scalar = 1e-4
     accuracy: Scalar = 1.0
     delta: Scalar = 0.1
 
@@ -50,14 +52,14 @@ class BernsteinRMax(KindOfRMax):
         model, gamma = memory.model, memory.model._discount
         count = model._counts[pairs]
         n = jnp.maximum(count, 2).astype(gamma.dtype)
-        sums, weights = model._sums[pairs], model._weights[pairs] / n[..., None]
-        reward, duration = sums[..., 0] / n, sums[..., 1] / n
+        weights = jnp.moveaxis(model._weights, 0, -2)[pairs] / n[..., None, None]
+        reward, duration = model._rewards[pairs] / n, model._durations[pairs] / n
         # Where all rewards are negative, V_max is R_max itself.
         unit = jnp.maximum(memory._max_value * (1 - gamma), -memory._max_value)
         span = jnp.where(unit > 0, unit, 1) * jnp.maximum(duration, 1)
         of_reward = (memory.notes[pairs] / n - reward**2) / span**2
         # No sample exceeds γ, so this is the variance for single steps, and above it for options.
-        of_ends = (weights * (gamma - weights)).max(axis=-1)
+        of_ends = (weights * (gamma - weights)).max(axis=(-2, -1))
         variance = jnp.maximum(jnp.maximum(of_reward, of_ends), 0)
         share = jnp.log(4 / jnp.asarray(self.delta, n.dtype)) / (n - 1)
         width = jnp.sqrt(2 * variance * share) + 7 / 3 * share

@@ -7,23 +7,20 @@ import jax.numpy as jnp
 
 from jaxopts.agents.macro_q import MacroQ
 from jaxopts.core.checks import check_scalar, check_whole
-from jaxopts.core.mdp import MDP
-from jaxopts.core.options import OptionSet
 from jaxopts.core.pytrees import checked_pytree
 from jaxopts.core.streams import below, threefry, uniform
 from jaxopts.core.types import Count
 from jaxopts.engine.agent import reset_fresh_slots
 from jaxopts.engine.experience import Experience, Setting
 from jaxopts.engine.models.tally import (
-    MAX_ENTRIES,
-    MAX_SAMPLES,
     UNAVAILABLE,
     Tally,
+    carried_over,
     empty_step_tally,
     empty_tally,
     on_probation,
     record,
-    rediscounted,
+    summed_values,
     with_step,
 )
 from jaxopts.engine.rates import SlotRates
@@ -39,8 +36,8 @@ class DynaMemory:
     """The table `q` [S, M], and the samples that it is planned on."""
 
     q: jax.Array
-    # The actions' [S, A, K], and if there are options, theirs [S, W, S]. So an action's backup has
-    # the same bits with any set, and with none.
+    # The actions', and if there are options, theirs. So an action's backup has the same bits with
+    # any set, and with none.
     _tallies: tuple[Tally, ...]
     _values: jax.Array  # [S] V
     _is_seen: jax.Array  # [S] whether a step was taken from each state
@@ -77,18 +74,11 @@ class DynaQ(SlotRates):
         check_scalar("backups", self.backups)
         check_whole("backups", self.backups, 0, MAX_BACKUPS)
 
-    def check(self, mdp: MDP, options: OptionSet) -> None:
-        """Refuses a model that would not fit."""
-        if (entries := mdp.num_states**2 * options.width) > MAX_ENTRIES:
-            raise ValueError(
-                f"Dyna keeps an S × W × S model of its options, whose {entries:,} entries are past "
-                f"the limit of {MAX_ENTRIES:,}"
-            )
-
     def init(self, setting: Setting) -> DynaMemory:
         """Q starts at 0, and there are no samples."""
-        states, of_options = len(setting.q), _of_options(setting)
-        options = [empty_tally(of_options)] if setting.options.width else []
+        states, actions = setting.available.shape
+        offered = setting.q[:, actions:] > -jnp.inf
+        options = [empty_tally(offered, 0, setting)] if offered.size else []
         return DynaMemory(
             q=setting.q,
             _tallies=(empty_step_tally(setting), *options),
@@ -100,13 +90,11 @@ class DynaQ(SlotRates):
 
     def resume(self, memory: DynaMemory, setting: Setting) -> DynaMemory:
         """Keeps the values and the samples, but for those that a new option or γ makes wrong."""
-        empty, table = self.init(setting)._tallies, reset_fresh_slots(memory.q, setting.q, setting)
-        steps, *options = map(rediscounted, memory._tallies, empty)
-        steps = on_probation(steps, setting.changed)
-        tallies = (
-            steps,
-            *(reset_fresh_slots(each, empty[1], _of_options(setting)) for each in options),
-        )
+        table = reset_fresh_slots(memory.q, setting.q, setting)
+        empty, *of_options = self.init(setting)._tallies
+        fresh = None if setting.fresh is None else setting.fresh[memory._actions :]
+        steps = on_probation(carried_over(memory._tallies[0], empty, None), setting.changed)
+        tallies = steps, *(carried_over(memory._tallies[1], each, fresh) for each in of_options)
         values = jax.vmap(state_value)(table)
         return dataclasses.replace(memory, q=table, _tallies=tallies, _values=values)
 
@@ -132,13 +120,6 @@ class DynaQ(SlotRates):
         return dataclasses.replace(memory, q=table, _values=values)
 
 
-def _of_options(setting: Setting) -> Setting:
-    """The setting of the options' slots alone."""
-    actions = setting.available.shape[1]
-    fresh = None if setting.fresh is None else setting.fresh[actions:]
-    return dataclasses.replace(setting, q=setting.q[:, actions:], fresh=fresh)
-
-
 def _observed(memory: DynaMemory, experience: Experience) -> DynaMemory:
     """The memory with a step's samples, and with V brought up to date where Q has just changed."""
     (steps, *options), values, state = memory._tallies, memory._values, experience.last.state
@@ -153,7 +134,7 @@ def _observed(memory: DynaMemory, experience: Experience) -> DynaMemory:
         memory,
         _tallies=(
             with_step(steps, experience, experience.last.discount),
-            *(record(tally, ended, MAX_SAMPLES)[0] for tally in options),
+            *(record(tally, ended)[0] for tally in options),
         ),
         _values=values,
         _is_seen=memory._is_seen.at[state].set(memory._is_seen[state] | is_new),
@@ -186,5 +167,4 @@ def _backed_up(
 
 def _total(tally: Tally, pair: tuple[jax.Array, jax.Array], values: jax.Array) -> jax.Array:
     """The sum of r + γ^k V(s′) over a pair's samples."""
-    ends = values if tally._successors is None else values[tally._successors[pair].clip(0)]
-    return tally._sums[*pair, 0] + (tally._weights[pair] * ends).sum()
+    return tally._rewards[pair] + summed_values(tally, pair, values)

@@ -10,8 +10,8 @@ from jaxopts.core.pytrees import checked_pytree
 from jaxopts.core.types import Count, Flag, Scalar
 from jaxopts.engine.experience import Setting
 from jaxopts.engine.models.optimism import Index, ModelMemory, Optimist, has_doubled
-from jaxopts.engine.models.replanning import planned_values
-from jaxopts.engine.models.tally import MAX_SAMPLES, Tally
+from jaxopts.engine.models.replanning import Queue, Solution, settled
+from jaxopts.engine.models.tally import MAX_SAMPLES
 
 _FAINT = 1e-20
 
@@ -23,10 +23,11 @@ class E3(Optimist):
 
     Attributes:
         c: a state is known once each of its choices has this many samples.
-        tolerance: the change in a full backup at which planning stops, as a share of each value.
+        tolerance: the change in a backup at which planning stops, as a share of each value.
     """
 
     c: Count = 70
+    tolerance: Scalar = 1e-4
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -50,28 +51,27 @@ class E3(Optimist):
     def _is_due(self, memory: ModelMemory, count: jax.Array) -> Flag:
         return memory._changed & has_doubled(count, self.c)
 
-    def plan(self, memory: ModelMemory) -> ModelMemory:
-        """Solves the known states' model twice: to leave it soon, and for its rewards."""
-        model, known = memory.model, memory.known.all(axis=1, keepdims=True)
-        explore = self._ways_out(model, known)
-        exploit = planned_values(model, known, 0, memory.q, self.tolerance)
-        guide = jnp.where(explore.max(axis=1, keepdims=True) > 0, explore, exploit)
+    def _solved(self, memory: ModelMemory) -> ModelMemory:
+        """Solves the known states' model twice: for its rewards, and to leave it soon."""
+        known = jnp.broadcast_to(memory.known.all(axis=1, keepdims=True), memory.known.shape)
+        exploit, explore = self._settled(memory, known, 0), self._ways_out(memory, known)
+        guide = jnp.where(explore.max(axis=1, keepdims=True) > 0, explore, exploit.q)
         return self._following(memory, exploit, guide)
 
-    def _ways_out(self, model: Tally, known: jax.Array) -> jax.Array:
-        """Q [S, M] for leaving the `known` states [S, 1], which is 0 where there is no way out.
+    def _ways_out(self, memory: ModelMemory, known: jax.Array) -> jax.Array:
+        """Q [S, M] for leaving the `known` states [S, M], which is 0 where there is no way out.
 
         Far from the unknown states γ^k would underflow. So the states whose values are faint are
         solved again, to reach those that are not.
         """
-        zero = jnp.zeros_like(model._sums[..., 0])
+        tables = memory.model, memory._links, Queue.of_all(len(known))
+        zero = Solution(jnp.zeros_like(memory.q), jnp.zeros_like(memory._values))
 
         def farther(carry: tuple) -> tuple:
             q, inside, _ = carry
-            found = planned_values(model, inside, 1, zero, self.tolerance, rewards=False)
-            best = found.max(axis=1, keepdims=True)
-            faint = inside & (best < _FAINT)
-            goes_on = (faint & (best > 0)).any() & (faint != inside).any()
+            found, values = settled(*tables, zero, inside, 0, 1, self.tolerance)
+            faint = inside & (values[:, None] < _FAINT)
+            goes_on = (faint & (values[:, None] > 0)).any() & (faint != inside).any()
             return jnp.where(inside, found, q), faint, goes_on
 
-        return jax.lax.while_loop(lambda carry: carry[2], farther, (zero, known, True))[0]
+        return jax.lax.while_loop(lambda carry: carry[2], farther, (zero.q, known, True))[0]

@@ -14,7 +14,9 @@ from jaxopts.engine.agent import reset_fresh_slots
 from jaxopts.engine.experience import Setting
 from jaxopts.engine.models import tally
 from jaxopts.engine.models.optimism import Index, KindOfRMax, ModelMemory
+from jaxopts.engine.models.replanning import Solution
 from jaxopts.engine.models.tally import MAX_SAMPLES
+from jaxopts.engine.rows import state_value
 from jaxopts.planning.cost import option_cost, primitive_cost
 
 _MOST = 2**31 - 1
@@ -38,6 +40,8 @@ class KeptPairs(NamedTuple):
 class _LifelongRMax(KindOfRMax):
     """When a new task begins, it takes notes on the last one, and drops its model."""
 
+    max_reward: Scalar | None = None
+    tolerance: Scalar = 1e-4
     c: Count = 10
 
     def __post_init__(self) -> None:
@@ -60,7 +64,7 @@ class _LifelongRMax(KindOfRMax):
         comparable = memory.model._discount == setting.discount
         new = dataclasses.replace(first, notes=selected(comparable, notes, first.notes))
         q = jnp.where(new.known, -jnp.inf, self._ceiling(new))
-        return self._following(new, q, q)
+        return self._following(new, Solution(q, jax.vmap(state_value)(q)), q)
 
 
 @checked_pytree
@@ -88,8 +92,8 @@ class InformedRMax(_LifelongRMax):
         return Ceilings(jnp.full_like(setting.q, -jnp.inf), none)
 
     def _ceiling(self, memory: ModelMemory) -> jax.Array:
-        highest = jnp.where(memory.notes.tasks >= self.tasks, memory.notes.highest, jnp.inf)
-        return jnp.minimum(highest, memory._max_value)
+        highest, tasks = memory.notes
+        return jnp.minimum(jnp.where(tasks >= self.tasks, highest, jnp.inf), memory._max_value)
 
     def _after_task(self, memory: ModelMemory) -> Ceilings:
         notes, known = memory.notes, memory.known
@@ -129,9 +133,11 @@ class IncrementalRMax(_LifelongRMax):
 
     def _ceiling(self, memory: ModelMemory) -> jax.Array:
         kept, quiet = memory.notes
-        is_open = (quiet < self.patience) | (quiet & (quiet - 1) == 0) | ~kept.any(axis=1)
+        is_open = (quiet < self.patience) | (quiet & (quiet - 1) == 0) | ~kept.any(axis=-1)
         # Only an unavailable slot may hold −inf.
-        return jnp.where(kept | is_open[:, None], memory._max_value, jnp.finfo(memory.q.dtype).min)
+        return jnp.where(
+            kept | is_open[..., None], memory._max_value, jnp.finfo(memory.q.dtype).min
+        )
 
     def _after_task(self, memory: ModelMemory) -> KeptPairs:
         (kept, quiet), q, gamma = memory.notes, memory.q, memory.model._discount

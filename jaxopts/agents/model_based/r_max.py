@@ -6,7 +6,7 @@ import jax
 
 from jaxopts.core.checks import check_switch, check_whole
 from jaxopts.core.pytrees import checked_pytree
-from jaxopts.core.types import Count, Flag
+from jaxopts.core.types import Count, Flag, Scalar
 from jaxopts.engine.models.optimism import Index, KindOfRMax, ModelMemory, has_doubled
 from jaxopts.engine.models.tally import MAX_SAMPLES
 
@@ -21,11 +21,13 @@ class RMax(KindOfRMax):
         refresh: whether to plan again, with all samples so far, whenever a known pair's count
             doubles. If not, an estimate is frozen at c samples. Static.
         max_reward: R_max, or None for the task's largest mean reward.
-        tolerance: the change in a full backup at which planning stops, as a share of each value.
+        tolerance: the change in a backup at which planning stops, as a share of each value.
     """
 
     c: Count = 10
     refresh: bool = dataclasses.field(default=False, metadata={"static": True})
+    max_reward: Scalar | None = None
+    tolerance: Scalar = 1e-4
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxopts.compiler.alone import one_run_at_a_time
 from jaxopts.compiler.primitive import compiled
 from jaxopts.core.checks import check_number
 from jaxopts.core.lockstep import unless_idle
@@ -18,17 +19,16 @@ from jaxopts.core.pytrees import is_traced, selected
 from jaxopts.core.types import Flag, PyTree, Scalar
 from jaxopts.engine.agent import reset_fresh_slots
 from jaxopts.engine.experience import Experience, Setting
-from jaxopts.engine.models.replanning import planned_values
+from jaxopts.engine.models.replanning import Links, Queue, Solution, settled
 from jaxopts.engine.models.tally import (
-    MAX_ENTRIES,
-    MAX_SAMPLES,
     UNAVAILABLE,
     Tally,
+    carried_over,
     empty_tally,
     on_probation,
     record,
-    rediscounted,
 )
+from jaxopts.engine.rows import state_value
 
 Index = jax.Array | tuple[jax.Array, jax.Array] | EllipsisType
 """One state, one pair, or all of them."""
@@ -51,20 +51,22 @@ class ModelMemory:
     known: jax.Array
     notes: PyTree
     _policy: jax.Array  # [S] the next choice in each state
+    _values: jax.Array  # [S] those of which `q` is a backup
+    _queue: Queue  # the states with new samples
+    _links: Links
     _max_value: jax.Array  # this and the agent's parameters are what the last plan assumed
     _parameters: jax.Array
     _stale: jax.Array
     _changed: jax.Array  # whether any samples are from another task
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Optimist(abc.ABC):
     """Acts greedily on the known pairs' estimates, and on a ceiling for each other pair.
 
-    A subclass says when a pair is known, and may change the other private methods.
+    A subclass is a dataclass. It says when a pair is known, and may change other private methods.
     """
 
-    tolerance: Scalar = 1e-4
+    tolerance: Scalar
 
     def __post_init__(self) -> None:
         check_number("tolerance", self.tolerance, 0)
@@ -106,20 +108,15 @@ class Optimist(abc.ABC):
         return ~memory.known[states] & (q >= best)
 
     def check(self, mdp: MDP, options: OptionSet) -> None:
-        """Refuses γ = 1, and a model that would not fit."""
+        """Refuses γ = 1."""
         name = type(self).__name__
         if not is_traced(mdp.discount) and np.asarray(mdp.discount) == 1:
             raise ValueError(f"{name} needs a discount below 1, or values have no bound")
-        entries = mdp.num_states**2 * (mdp.num_actions + options.width)
-        if options.width and entries > MAX_ENTRIES:
-            raise ValueError(
-                f"with options, {name} keeps an S × M × S model, whose {entries:,} entries are "
-                f"past the limit of {MAX_ENTRIES:,}"
-            )
 
     def init(self, setting: Setting) -> ModelMemory:
         """Every pair is unknown, and worth V_max = R_max / (1 − γ)."""
-        q, model = setting.q, empty_tally(setting)
+        q = setting.q
+        model = empty_tally(q > -jnp.inf, setting.available.shape[1], setting)
         reward = jnp.asarray(self._max_reward(setting), q.dtype)
         # Where all rewards are negative, the best that can happen is an episode of one step.
         max_value = jnp.maximum(reward, _quotient(reward, jnp.maximum(1 - setting.discount, 1e-7)))
@@ -130,6 +127,9 @@ class Optimist(abc.ABC):
             known=model._counts == UNAVAILABLE,
             notes=self._first_notes(setting),
             _policy=model._counts.argmin(axis=1).astype(jnp.int32),
+            _values=jax.vmap(state_value)(q + max_value),
+            _queue=Queue.of_all(len(q), wanted=False),
+            _links=Links.none(model),
             _max_value=max_value,
             _parameters=jnp.stack([jnp.asarray(x, q.dtype) for x in numbers]),
             _stale=jnp.bool_(False),
@@ -139,7 +139,7 @@ class Optimist(abc.ABC):
     @property
     def _parameter_names(self) -> set[str]:
         """Those of its numbers, but for R_max, which V_max stands for."""
-        fields = dataclasses.fields(self)
+        fields = dataclasses.fields(self)  # type: ignore[arg-type]
         return {field.name for field in fields if not field.metadata.get("static")} - {"max_reward"}
 
     def resume(self, memory: ModelMemory, setting: Setting) -> ModelMemory:
@@ -148,9 +148,10 @@ class Optimist(abc.ABC):
         same = same_discount & (memory._max_value == first._max_value)
         same &= (memory._parameters == first._parameters).all()
         same &= setting.fresh is None or ~setting.fresh.any()
-        kept, blank = ((each.model, each.notes) for each in (memory, first))
-        model, notes = reset_fresh_slots(kept, blank, setting)
-        moved = dataclasses.replace(first, model=rediscounted(model, first.model), notes=notes)
+        notes = reset_fresh_slots(memory.notes, first.notes, setting)
+        model = carried_over(memory.model, first.model, setting.fresh)
+        queue = Queue.of_all(len(first.q))
+        moved = dataclasses.replace(first, model=model, notes=notes, _queue=queue)
         known = first.known | self._knows(moved, ...)
         moved = dataclasses.replace(moved, known=known, _stale=~same, _changed=memory._changed)
         memory = selected(same, memory, moved)
@@ -176,7 +177,7 @@ class Optimist(abc.ABC):
         is_sample = experience.finished & (self._keeps_sampling | ~was_known)
 
         def counted(memory: ModelMemory) -> ModelMemory:
-            model, count = record(memory.model, experience, jnp.where(is_sample, MAX_SAMPLES, 0))
+            model, count = record(memory.model, experience, is_sample)
             notes = self._noted(memory.notes, experience, is_sample)
             memory = dataclasses.replace(memory, model=model, notes=notes)
             knows = jnp.where(is_sample, self._knows(memory, pair), was_known)
@@ -187,6 +188,7 @@ class Optimist(abc.ABC):
             return dataclasses.replace(
                 memory,
                 _policy=memory._policy.at[state].set(choice),
+                _queue=memory._queue.push(state, is_sample),
                 _stale=memory._stale | (is_news & ~explores) | self._is_due(memory, count),
             )
 
@@ -199,16 +201,25 @@ class Optimist(abc.ABC):
 
     def plan(self, memory: ModelMemory) -> ModelMemory:
         """Solves the optimistic model, starting from the last plan."""
-        ceiling = self._ceiling(memory)
-        q = planned_values(memory.model, memory.known, ceiling, memory.q, self.tolerance)
-        return self._following(memory, q, q)
+        return one_run_at_a_time(lambda agent, x: agent._solved(_linked(x)), self, memory)
 
-    def _following(self, memory: ModelMemory, q: jax.Array, guide: jax.Array) -> ModelMemory:
-        """The memory with the values `q`, which takes `guide`'s best slots unless it explores."""
-        memory = dataclasses.replace(memory, q=q, _stale=jnp.bool_(False))
+    def _solved(self, memory: ModelMemory) -> ModelMemory:
+        """The memory with its next plan."""
+        solution = self._settled(memory, memory.known, self._ceiling(memory))
+        return self._following(memory, solution, solution.q)
+
+    def _settled(self, memory: ModelMemory, known: jax.Array, ceiling: Scalar) -> Solution:
+        """The values of the `known` pairs' estimates, from those of the last plan."""
+        tables = memory.model, memory._links, memory._queue, Solution(memory.q, memory._values)
+        return settled(*tables, known, memory.model._rewards, ceiling, self.tolerance)
+
+    def _following(self, memory: ModelMemory, solution: Solution, guide: jax.Array) -> ModelMemory:
+        """The memory with new values, which takes `guide`'s best slots unless it explores."""
+        queue = Queue.of_all(len(guide), wanted=False)
+        memory = dataclasses.replace(memory, q=solution.q, _values=solution.values, _queue=queue)
         slots, explores = self._least_tried(memory, ...)
         policy = jnp.where(explores, slots, guide.argmax(axis=1).astype(jnp.int32))
-        return dataclasses.replace(memory, _policy=policy)
+        return dataclasses.replace(memory, _policy=policy, _stale=jnp.bool_(False))
 
     def _least_tried(self, memory: ModelMemory, states: Index) -> tuple[jax.Array, jax.Array]:
         """The first such wanted slot in some states, and whether there is any."""
@@ -217,11 +228,10 @@ class Optimist(abc.ABC):
         return counts.argmin(axis=-1).astype(jnp.int32), wanted.any(axis=-1)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class KindOfRMax(Optimist):
     """An optimist whose R_max is `max_reward`, or else the task's largest mean reward."""
 
-    max_reward: Scalar | None = None
+    max_reward: Scalar | None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -236,6 +246,20 @@ def has_doubled(count: jax.Array, c: jax.Array | int) -> jax.Array:
     """Whether a count is one of 2c, 4c, 8c, …"""
     multiple, rest = jnp.divmod(count, jnp.asarray(c, jnp.int32))
     return (rest == 0) & (multiple > 1) & (multiple & (multiple - 1) == 0)
+
+
+def _linked(memory: ModelMemory) -> ModelMemory:
+    """The memory whose links cover its new samples. They are made anew if any has become wrong."""
+    model = memory.model
+
+    def anew(tables: tuple[Links, Queue]) -> tuple[Links, Queue]:
+        return selected(model._rewired, (Links.none(model), Queue.of_all(len(memory.q))), tables)
+
+    links, queue = unless_idle(anew, model._rewired, (memory._links, memory._queue))
+    model = dataclasses.replace(model, _rewired=jnp.bool_(False))
+    return dataclasses.replace(
+        memory, model=model, _links=links.with_states(model, queue), _queue=queue
+    )
 
 
 def _quotient(a: jax.Array, b: jax.Array) -> jax.Array:

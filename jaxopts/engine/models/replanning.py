@@ -1,102 +1,154 @@
-"""Planning on the model that an agent has estimated."""
+"""Planning on an agent's samples, by backing up only the states that a change has reached.
 
+A state waits in a queue once its samples have changed, or the value of a state that it leads to.
+So a plan costs as much as it changes, however large the world is. The indices here are unsigned,
+which spares each look-up the test for a negative one.
+"""
+
+import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.typing import ArrayLike
+import numpy as np
 
-from jaxopts.core.pytrees import take
-from jaxopts.engine.models.tally import UNAVAILABLE, Tally
+from jaxopts.core.options import EMPTY
+from jaxopts.core.types import Flag, Scalar
+from jaxopts.engine.models.tally import UNAVAILABLE, Tally, is_in_use, summed_values
+from jaxopts.engine.rows import state_value
 
 _MAX_SWEEPS = 100_000
-_DENSE_SWEEPS, _SPARSE_SWEEPS = 24, 6
-"""The sweeps under each policy."""
+_END, _UNLINKED = np.uint32(2**32 - 1), np.uint32(2**32 - 2)
 
 
-def planned_values(
-    tally: Tally,
-    known: jax.Array,
-    unknown_value: ArrayLike,
-    start: jax.Array,
-    tolerance: ArrayLike,
-    rewards: bool = True,
-) -> jax.Array:
-    """Q [S, M] for the estimates of the `known` pairs; the others are worth `unknown_value`.
+class Queue(NamedTuple):
+    """The states in a ring from its place `first` up to `last`, and which they are [S]."""
 
-    It is modified policy iteration from the table `start`, since a sweep under one policy reads
-    only 1/M of the model. It stops when a full backup changes no state's value by more than
-    rounding, or than the share `tolerance` of the terms that make it up. Past γ = 0.9 that share
-    shrinks with 1 − γ, since the error that a change leaves grows.
-    """
-    shares = jnp.where(known, 1 / jnp.maximum(tally.counts, 1).astype(start.dtype), 0)
-    reward = jnp.where(known, shares * tally._sums[..., 0] if rewards else 0, unknown_value)
-    reward = jnp.where(tally._counts == UNAVAILABLE, -jnp.inf, reward)
-    # With the states' axis last, which vectorises.
-    reward, model = reward.T, _Model.of(tally, shares)
-    turns = _DENSE_SWEEPS if tally._successors is None else _SPARSE_SWEEPS
-
-    share = tolerance * jnp.minimum(1, 10 * (1 - tally._discount))
-    share = jnp.maximum(share, 4 * jnp.finfo(reward.dtype).eps)
-
-    def improve(carry: tuple) -> tuple:
-        q, _, _, sweeps = carry
-        greedy = q.argmax(axis=0)
-        gain, onward = _best(_chosen(reward, greedy)), model.under(greedy)
-        values = jax.lax.fori_loop(0, turns, lambda _, v: gain + onward.ahead(v)[0], _best(q))
-        sizes = abs(gain) + onward.ahead(abs(values))[0]
-        return reward + model.ahead(values), values, share * sizes, sweeps + turns
-
-    def unfinished(carry: tuple) -> jax.Array:
-        q, values, allowed, sweeps = carry
-        return (abs(_best(q) - values) > allowed).any() & (sweeps < _MAX_SWEEPS)
-
-    values = _best(start.T)
-    first = reward + model.ahead(values), values, share * abs(values), jnp.int32(0)
-    return jax.lax.while_loop(unfinished, improve, first)[0].T
-
-
-class _Model(NamedTuple):
-    """The γ^τ of each end state: means [K, M, S] beside their successors, or else sums [S, M, S].
-
-    The sums are too large to copy for each plan, so their `shares` [M, S] stay apart.
-    """
-
-    weights: jax.Array
-    successors: jax.Array | None = None
-    shares: jax.Array | None = None
+    ring: jax.Array
+    holds: jax.Array
+    first: jax.Array
+    last: jax.Array
 
     @classmethod
-    def of(cls, tally: Tally, shares: jax.Array) -> "_Model":
-        if tally._successors is None:
-            return cls(tally._weights, shares=shares.T)
-        weights = shares[..., None] * tally._weights
-        return cls(weights.T, jnp.maximum(tally._successors, 0).T.astype(jnp.uint32))
+    def of_all(cls, states: int, wanted: bool = True) -> "Queue":
+        """Every state if they are `wanted`, or else none."""
+        ring = jnp.arange(1 << states.bit_length(), dtype=jnp.uint32)
+        return cls(ring, jnp.full(states, wanted), jnp.uint32(0), jnp.uint32(wanted * states))
 
-    def under(self, policy: jax.Array) -> "_Model":
-        """The model of one slot in each state."""
-        if self.successors is not None:
-            return jax.tree.map(lambda table: _chosen(table, policy), self)
-        rows = self.weights[jnp.arange(len(policy)), policy]
-        assert self.shares is not None
-        return _Model(rows[:, None], shares=_chosen(self.shares, policy))
+    def state_at(self, place: jax.Array) -> jax.Array:
+        """The state at a place, which counts on past the end of the ring."""
+        return self.ring[place % len(self.ring)]
 
-    def ahead(self, values: jax.Array) -> jax.Array:
-        """[M, S] E[γ^τ V(s′)]."""
-        if self.successors is None:
-            assert self.shares is not None
-            return self.shares * jnp.matmul(self.weights, values, precision="highest").T
-        terms = self.weights * take(values, self.successors)
-        return sum(terms[1:], terms[0]) if len(terms) <= 16 else terms.sum(axis=0)
+    def push(self, state: jax.Array, wanted: Flag = True) -> "Queue":
+        """With a state at its end, unless it has that state already."""
+        held = self.holds[state]
+        return self._replace(
+            ring=self.ring.at[self.last % len(self.ring)].set(state.astype(jnp.uint32)),
+            holds=self.holds.at[state].set(held | wanted),
+            last=self.last + (wanted & ~held).astype(jnp.uint32),
+        )
 
-
-def _chosen(table: jax.Array, policy: jax.Array) -> jax.Array:
-    """[…, 1, S] the entries of a table […, M, S] for one slot in each state."""
-    is_chosen = jax.lax.broadcasted_iota(policy.dtype, table.shape, table.ndim - 2)
-    is_chosen = is_chosen == jnp.broadcast_to(policy, table.shape)
-    return jnp.where(is_chosen, table, 0).sum(axis=-2, keepdims=True, dtype=table.dtype)
+    def pop(self) -> tuple[jax.Array, "Queue"]:
+        """The first state, and the rest."""
+        state = self.state_at(self.first)
+        return state, self._replace(holds=self.holds.at[state].set(False), first=self.first + 1)
 
 
-def _best(q: jax.Array) -> jax.Array:
-    values = q.max(axis=0)
-    return jnp.where(values == -jnp.inf, 0, values)
+class Links(NamedTuple):
+    """For each state, a list of the states that lead to it, as places of a tally.
+
+    Attributes:
+        first: [S] the first place on each list.
+        next: [B · S · M · n] the one after each place.
+    """
+
+    first: jax.Array
+    next: jax.Array
+
+    @classmethod
+    def none(cls, tally: Tally) -> "Links":
+        """Lists that are all empty."""
+        return cls(jnp.full(len(tally._counts), _END), jnp.full(tally._ends.size, _UNLINKED))
+
+    def with_states(self, tally: Tally, queue: Queue) -> "Links":
+        """With the places that the states in a queue have taken since they were last linked."""
+        ends, count = tally._ends.ravel(), math.prod(tally._ends.shape[2:])
+
+        def link(place: jax.Array, links: Links) -> Links:
+            end = ends[place]
+            first, is_new = links.first[end], (end != EMPTY) & (links.next[place] == _UNLINKED)
+            is_listed = (first != _END) & (_owner(tally, first) == _owner(tally, place))
+            return Links(
+                links.first.at[end].set(jnp.where(is_new & ~is_listed, place, first)),
+                links.next.at[place].set(jnp.where(is_new, first, links.next[place])),
+            )
+
+        def of_state(place: jax.Array, links: Links) -> Links:
+            state = queue.state_at(place)
+
+            def of_block(carry: tuple[jax.Array, Links]) -> tuple[jax.Array, Links]:
+                start = (carry[0] * len(self.first) + state) * count
+                return carry[0] + 1, jax.lax.fori_loop(start, start + count, link, carry[1])
+
+            def has_more(carry: tuple[jax.Array, Links]) -> jax.Array:
+                return is_in_use(tally, carry[0], (state,))
+
+            return jax.lax.while_loop(has_more, of_block, (jnp.uint32(0), links))[1]
+
+        return jax.lax.fori_loop(queue.first, queue.last, of_state, self)
+
+
+class Solution(NamedTuple):
+    """Q [S, M], and the values [S] of which it is a backup."""
+
+    q: jax.Array
+    values: jax.Array
+
+
+def settled(
+    tally: Tally,
+    links: Links,
+    queue: Queue,
+    start: Solution,
+    known: jax.Array,
+    rewards: Scalar,
+    ceiling: Scalar,
+    tolerance: Scalar,
+) -> Solution:
+    """Backs up the states in a queue, and then those that lead to any whose value has changed.
+
+    The `known` pairs have their samples' end states and summed `rewards`, and the others are worth
+    the `ceiling`. A value stays as it is if it would change by no more than rounding, or than the
+    share `tolerance` of its size. Past γ = 0.9 that share shrinks with 1 − γ, since the error that
+    a change leaves grows.
+    """
+    real = start.q.dtype
+    shares = jnp.where(known, 1 / tally._counts.clip(1).astype(real), 0)
+    gains = jnp.where(known, shares * rewards, ceiling)
+    gains = jnp.where(tally._counts == UNAVAILABLE, -jnp.inf, gains)
+    share = tolerance * jnp.minimum(1, 10 * (1 - tally._discount))
+    share = jnp.maximum(share, 4 * jnp.finfo(real).eps)
+
+    def wake(carry: tuple[jax.Array, Queue]) -> tuple[jax.Array, Queue]:
+        return links.next[carry[0]], carry[1].push(_owner(tally, carry[0]))
+
+    def back_up(carry: tuple[Solution, Queue]) -> tuple[Solution, Queue]:
+        (q, values), (state, queue) = carry[0], carry[1].pop()
+        row = gains[state] + shares[state] * summed_values(tally, (state,), values)
+        value, old = state_value(row), values[state]
+        moves = abs(value - old) > share * abs(value)
+        first = jnp.where(moves, links.first[state], _END), queue
+        values = values.at[state].set(jnp.where(moves, value, old))
+        solution = Solution(q.at[state].set(row), values)
+        return solution, jax.lax.while_loop(lambda carry: carry[0] != _END, wake, first)[1]
+
+    def unfinished(carry: tuple[Solution, Queue]) -> jax.Array:
+        most = np.uint32(min(_MAX_SWEEPS * len(start.q), 2**31))
+        return (carry[1].first != carry[1].last) & (carry[1].first - queue.first < most)
+
+    return jax.lax.while_loop(unfinished, back_up, (start, queue))[0]
+
+
+def _owner(tally: Tally, place: jax.Array) -> jax.Array:
+    """The state whose place it is."""
+    return place // math.prod(tally._ends.shape[2:]) % len(tally._counts)
