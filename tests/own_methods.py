@@ -69,11 +69,11 @@ class Steady:
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Sorting(Steady):
+class Uncompilable(Steady):
     """Uses an operation that the compiler has no rule for."""
 
     def choose(self, q, state, draws, step):
-        return jnp.argsort(q[state] + draws[0])[-1]
+        return jnp.argmax(jax.lax.digamma(1 + jnp.exp(q[state] + draws[0])))
 
 
 class Traced(NamedTuple):

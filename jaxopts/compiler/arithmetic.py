@@ -112,6 +112,13 @@ def _ranked(x: Value) -> Value:
     return where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
 
 
+def _next_after(x: Value, target: Value) -> Value:
+    bits = where(x == 0, intrinsic("copysign", x, target), x).view(f"i{x.dtype.itemsize}")
+    grows = (x == 0) | ((target > x) == (x > 0))
+    moved = where(grows, bits + 1, bits - 1).view(x.dtype)
+    return where((x < target) | (x > target), moved, where(x == x, target, x))
+
+
 def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
     """A rule that none of its primitive's parameters matter to."""
     return lambda *operands, **_: function(*operands)
@@ -151,6 +158,7 @@ _PLAIN: dict[str, Callable[..., Any]] = {
     "shift_right_arithmetic": _shift("i", operator.rshift),
     "population_count": functools.partial(intrinsic, "ctpop"),
     "clz": functools.partial(intrinsic, "ctlz", flag="false"),
+    "nextafter": _next_after,
     "floor": functools.partial(intrinsic, "floor"),
     "ceil": functools.partial(intrinsic, "ceil"),
     "sqrt": functools.partial(intrinsic, "sqrt"),
@@ -165,6 +173,9 @@ _PLAIN: dict[str, Callable[..., Any]] = {
     "pow": elementary.power,
     "sin": elementary.sine,
     "cos": lambda x: elementary.sine(x, quarter_turns=1),
+    "erf": elementary.erf,
+    "erfc": elementary.erfc,
+    "lgamma": elementary.log_gamma,
     "erf_inv": elementary.erf_inv,
     "threefry2x32": threefry_rounds,
 }

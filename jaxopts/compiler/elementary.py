@@ -15,6 +15,8 @@ from jaxopts.compiler.code import Value, intrinsic, where
 _LN2 = Fraction("0.693147180559945309417232121458176568075500134360255")
 _HALF_PI = Fraction("1.570796326794896619231321691639751442098584699687552910487472")
 
+_STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
+
 # Giles (2010), "Approximating the erfinv function". With w = −log(1 − x²), each piece has the
 # largest w that it serves, its centre, and its coefficients from the highest power down. The first
 # piece is a polynomial in w, and the others in √w.
@@ -142,6 +144,30 @@ def sine(x: Value, quarter_turns: int = 0) -> Value:
     return where((quarter == 2) | (quarter == 3), -result, result).astype(dtype)
 
 
+def erf(x: Value) -> Value:
+    """The error function."""
+    size = intrinsic("fabs", x)
+    return where(size < 0.5, _erf_near_zero(x), intrinsic("copysign", 1 - _erfc_tail(size), x))
+
+
+def erfc(x: Value) -> Value:
+    """1 − erf(x)."""
+    return where(x < 0.5, 1 - erf(x), _erfc_tail(intrinsic("fabs", x)))
+
+
+def log_gamma(x: Value) -> Value:
+    """log |Γ(x)|, by Stirling's series. Where it is near 0, its error is up to 2 · 10⁻¹⁴."""
+    dtype, x = x.dtype, x.astype(np.float64)
+    z = where(x < 0, 1 - x, x)
+    rising = where(z < 10, math.prod((z + n for n in range(1, 10)), start=z), 1)
+    z = where(z < 10, z + 10, z)  # Γ(z + 10) = rising · Γ(z)
+    series = _polynomial(1 / (z * z), _STIRLING) / z + (math.log(math.tau) - 1) / 2
+    result = fma(z - 0.5, log(z) - 1, series) - log(rising)
+    wave = intrinsic("fabs", sine(math.pi * (x - intrinsic("roundeven", x))))
+    result = where(x < 0, log(math.pi / wave) - result, result)  # Euler's reflection
+    return where(x == -math.inf, math.inf, where((x == 1) | (x == 2), 0, result)).astype(dtype)
+
+
 def erf_inv(x: Value) -> Value:
     """The inverse of the error function."""
     w = -log((1 - x) * (1 + x))
@@ -184,6 +210,21 @@ def _in_halvings(x: Value) -> tuple[Value, Value]:
 def _expm1_near_zero(x: Value) -> Value:
     degree = 7 if x.dtype == np.float32 else 13
     return fma(x * x, _polynomial(x, [1 / math.factorial(n) for n in range(2, degree + 1)]), x)
+
+
+def _erf_near_zero(x: Value) -> Value:
+    terms = range(7 if x.dtype == np.float32 else 13)
+    taylor = [(-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in terms]
+    return x * _polynomial(x * x, [2 / math.sqrt(math.pi) * term for term in taylor])
+
+
+def _erfc_tail(x: Value) -> Value:
+    """erfc(x) from ½ on, by the trapezoidal rule in steps of ½ (Chiarella and Reichel 1968)."""
+    x, nodes = _bounded(x, 30), range(8 if x.dtype == np.float32 else 12, 0, -1)
+    square = x * x
+    total = sum(math.exp(-n * n / 4) / (square + n * n / 4) for n in nodes) + 0.5 / square
+    pole = where(x < math.tau, 2 / expm1(2 * math.tau * x), 0)
+    return exp(-square, fma(-x, x, square)) * (x * total / math.pi) - pole
 
 
 def _doubled(x: Value, turns: Value) -> Value:

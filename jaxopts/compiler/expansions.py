@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.random import threefry_prng_impl as threefry
 
+from jaxopts.compiler import sampling, sorting
 from jaxopts.compiler.arithmetic import two_sum
 from jaxopts.compiler.lanes import SMALL
 from jaxopts.compiler.unsupported import Unsupported
@@ -93,6 +94,10 @@ EXPANSIONS: dict[str, Callable[..., Any]] = {
     "random_split": _random_split,
     "random_fold_in": _random_fold_in,
     "random_seed": _random_seed,
+    "random_gamma": sampling.gamma,
+    "random_poisson": sampling.poisson,
+    "sort": sorting.sort,
+    "top_k": sorting.top_k,
 }
 
 

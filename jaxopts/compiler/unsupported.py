@@ -16,7 +16,7 @@ class Unsupported(Exception):
     """Something that the compiler has no rule for.
 
     Attributes:
-        what: such as "the operation sort".
+        what: such as "the operation digamma".
         line: the file and line that asked for it, if that is known.
     """
 

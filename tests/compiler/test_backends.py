@@ -224,16 +224,16 @@ def test_each_of_several_equal_rewards_has_its_own_derivative():
     assert visits.sum() == 500 and (visits.sum((1, 2)) > 0).all()
 
 
-SORTING_LINE = inspect.getsourcelines(own_methods.Sorting.choose)[1] + 1
-REASON = rf"the operation sort at .*own_methods\.py:{SORTING_LINE}"
+DIGAMMA_LINE = inspect.getsourcelines(own_methods.Uncompilable.choose)[1] + 1
+REASON = rf"the operation digamma at .*own_methods\.py:{DIGAMMA_LINE}"
 
 
 def test_what_cannot_be_compiled_runs_in_xla_with_one_warning():
     with pytest.warns(primitive.FallbackWarning, match=REASON) as caught:
-        found = jax.vmap(curve, (0, None, None))(keys(3), own_methods.Sorting(), "auto")
+        found = jax.vmap(curve, (0, None, None))(keys(3), own_methods.Uncompilable(), "auto")
     assert len(caught) == 1
     with warnings.catch_warnings(action="error"):
-        wanted = jax.vmap(curve, (0, None, None))(keys(3), own_methods.Sorting(), "xla")
+        wanted = jax.vmap(curve, (0, None, None))(keys(3), own_methods.Uncompilable(), "xla")
     np.testing.assert_array_equal(found, wanted)
 
 
@@ -253,7 +253,7 @@ def test_an_agent_that_prints_runs_in_xla():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: curve(KEY, own_methods.Sorting()), REASON),
+        (lambda: curve(KEY, own_methods.Uncompilable()), REASON),
         (lambda: jax.grad(lambda a: curve(KEY, agents.MacroQ(alpha=a))[0])(0.5), "a derivative"),
         (lambda: jax.jit(curve).trace(KEY).lower(lowering_platforms=("tpu",)), "other than a CPU"),
         (lambda: curve(KEY, backend="compile"), 'did you mean "compiled"'),
@@ -267,7 +267,7 @@ def test_compiled_raises_where_auto_would_fall_back(call, message):
 @pytest.mark.usefixtures("in_process")
 def test_a_spec_chooses_the_back_end(tmp_path):
     spec = {"steps": 20, "domain": {"name": "open-grid", "rows": 2, "cols": 3}}
-    spec["agent"] = {"name": "own_methods:Sorting"}
+    spec["agent"] = {"name": "own_methods:Uncompilable"}
     with pytest.raises(ValueError, match=REASON):
         jo.sweeps.run(spec | {"backend": "compiled"}, tmp_path)
     with pytest.warns(primitive.FallbackWarning, match=REASON) as caught:

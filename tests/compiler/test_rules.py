@@ -1,6 +1,7 @@
 """Each of the compiler's rules against XLA, on edge cases and on seeded random values."""
 
 import itertools
+import math
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ from jax import ad_checkpoint, lax
 from programs import MODES, WRITES, assert_same, on_both, strictly, wild_indices
 from support import keys
 
+from jaxopts.compiler import sampling, sorting
 from jaxopts.compiler.expansions import EXPANSIONS
 from jaxopts.compiler.rules import RULES
 
@@ -63,6 +65,7 @@ def exact_arithmetic(a, b):
         results |= {f.__name__: f(a) for f in (lax.floor, lax.ceil, lax.is_finite, lax.sqrt)}
         results |= {"away": lax.round(a), "even": jnp.round(a), "inverse": a**-1}
         results |= {p.name: p.bind(a, b) for p in (lax.eq_to_p, lax.lt_to_p, lax.le_to_p)}
+        results["nextafter"] = lax.nextafter(a, b)
         results["add_any"] = jax.grad(lambda x: x * b + x)(a)
     else:
         names += ["bitwise_and", "bitwise_or", "bitwise_xor"]
@@ -91,6 +94,9 @@ ELEMENTARY = {
     lax.cos: np.cos,
     lax.rsqrt: lambda x: 1 / np.sqrt(x),
     lax.erf_inv: scipy.special.erfinv,
+    lax.erf: scipy.special.erf,
+    lax.erfc: np.vectorize(math.erfc),  # SciPy's loses digits in the tail
+    lax.lgamma: lambda x: np.where(np.isinf(x), np.inf, scipy.special.gammaln(x)),
 }
 
 
@@ -112,7 +118,12 @@ def test_elementary_functions_are_within_a_few_units_in_the_last_place(dtype):
     for name, ((_, ours), _), truth in zip(names, on_both(elementary, x, y), truths, strict=True):
         kept = ~((abs(x) > 1e15) & np.isfinite(x) & (name in ("sin", "cos")))
         ours, truth = np.asarray(ours)[kept], truth[kept]
-        np.testing.assert_allclose(ours, truth, 4 * limits.eps, 4 * limits.tiny, err_msg=name)
+        near_zero = 2e-14 if name == "lgamma" else 4 * limits.tiny
+        np.testing.assert_allclose(ours, truth, 4 * limits.eps, near_zero, err_msg=name)
+
+
+def uncompilable(x):
+    return x.astype(np.float16).astype(x.dtype)
 
 
 def rearrangements(x):
@@ -133,7 +144,7 @@ def rearrangements(x):
         "constant": jax.jit(lambda x: jnp.where(np.indices(x.shape).sum(0) % 3 > 0, x, x[0]))(x),
         "unchanged": lax.optimization_barrier(lax.stop_gradient(jnp.copy(x))),
         "name": jax.checkpoint(lambda x: ad_checkpoint.checkpoint_name(x, "x"))(x),
-        "platform": lax.platform_dependent(x, cuda=jnp.sort, default=jnp.flip),
+        "platform": lax.platform_dependent(x, cuda=uncompilable, default=jnp.flip),
     }
 
 
@@ -160,6 +171,33 @@ def reductions(x):
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int64", "float32"])
 def test_reductions_are_xlas(shape, dtype):
     assert_same(reductions, whole_numbers(shape, dtype))
+
+
+def sorts(x, y):
+    return {
+        "sort": (jnp.sort(x, axis=0), jnp.sort(x[0], descending=True), jnp.sort(x[:, :0])),
+        "argsort": jnp.argsort(x),
+        "two keys": lax.sort((y[0], x[0], x[1]), num_keys=2),
+        "lexsort": jnp.lexsort((x[0], y[0] > 0)),
+        "median": jnp.median(y[0].astype(np.float32)),
+        "top_k": (lax.top_k(x, 3), lax.top_k(y[:, :2], 2, axis=0)),
+    }
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((3, 5), "float32"), ((2, 6), "int8"), ((9, 37), "float64")]
+)
+def test_sorting_is_xlas_with_ties_zeros_and_nans(shape, dtype):
+    values = edge_values(dtype)
+    x = np.random.default_rng(2).choice(np.append(values, -values), (RUNS, *shape))
+    assert_same(sorts, x, whole_numbers(shape, "uint16"))
+
+
+def test_the_longest_row_is_sorted_and_a_longer_one_is_refused():
+    x = whole_numbers((sorting.MAX_LENGTH + 1,))
+    assert_same(jnp.argsort, x[:, 1:])
+    with pytest.raises(ValueError, match=r"sorting more than 1,024 elements at .*test_rules"):
+        strictly(lambda row: jnp.sort(row), x[0])
 
 
 def reads(x, i, j):
@@ -218,12 +256,43 @@ def draws(key, seed):
         jax.random.randint(first, (), 0, 7),
         jax.random.categorical(second, jnp.arange(4.0)),
         jax.random.choice(second, 3, p=jnp.array([0.25, 0.25, 0.5])),
+        jax.random.permutation(first, 7),
+        jax.random.choice(first, 40, (3,), replace=False),
+        jax.random.choice(second, 4, (2,), replace=False, p=jnp.array([0.1, 0.2, 0.3, 0.4])),
         jnp.round(1e6 * jax.random.normal(first)),
     ]
 
 
 def test_random_numbers_are_jaxs():
     assert_same(draws, keys(RUNS), np.arange(RUNS, dtype=np.int32))
+
+
+def shaped_draws(key, alpha):
+    """The shapes α also serve as bounds and rates."""
+    dtype, pair = alpha.dtype, jax.random.split(key)
+    return {
+        "gamma": jax.vmap(lambda key: jax.random.gamma(key, alpha, dtype=dtype))(pair),
+        "dirichlet": jax.random.dirichlet(key, alpha[:3], dtype=dtype),
+        "poisson": jax.random.poisson(key, alpha[0]),
+        "truncated": jax.random.truncated_normal(key, -alpha[0], 1, (2,), dtype),
+    }
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_draws_from_shaped_distributions_are_jaxs_but_for_rounding(dtype):
+    alpha = 10 ** np.random.default_rng(3).uniform(-1, 2, (64, 40)).astype(dtype)
+    alpha[:5, 0] = 0, 1, 10, np.nan, -0.5
+    eps = np.finfo(dtype).eps
+    for (path, ours), theirs in on_both(shaped_draws, keys(64), alpha):
+        assert ours.dtype == theirs.dtype
+        np.testing.assert_allclose(ours, theirs, 1000 * eps, 4 * eps, err_msg=str(path))
+
+
+def test_the_expansion_of_poisson_draws_is_jaxs_whether_or_not_this_version_needs_it():
+    rates = np.append([0, np.nan, 10], np.geomspace(0.01, 300, 500)).astype(np.float32)
+    ours = jax.vmap(lambda *x: strictly(lambda *x: sampling.poisson(*x, np.int64), *x))
+    theirs = jax.vmap(jax.random.poisson)
+    np.testing.assert_array_equal(ours(keys(503), rates), theirs(keys(503), rates), strict=True)
 
 
 def test_these_tests_reach_every_rule():
@@ -237,8 +306,9 @@ def test_these_tests_reach_every_rule():
     calls = [(exact_arithmetic, x[0, 0], x[0, 0]), (exact_arithmetic, i[0], i[0])]
     calls += [(reductions, x.astype(dtype)) for dtype in (bool, np.int32)]
     calls += [(elementary, x, x), (rearrangements, x), (reads, x, i, i), (writes, x, x, i, i)]
-    calls += [(draws, keys(1)[0], i[0])]
+    calls += [(draws, keys(1)[0], i[0]), (shaped_draws, keys(1)[0], x[0]), (sorts, x, x)]
     seen = {name for f, *arguments in calls for name in primitives(jax.make_jaxpr(f)(*arguments))}
+    seen.add("random_poisson")  # a primitive only in later versions of JAX
     # The compiler makes the first two, `draws` expands into two, `shard_map` adds the rest.
     assert {*RULES, *EXPANSIONS} - seen == {
         "constant",
