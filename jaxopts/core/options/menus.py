@@ -1,5 +1,7 @@
 """Menus [S, W], which list the options that can start in each state."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -21,9 +23,21 @@ def build_menu(
         return listed_menu(options, states, initiation.shape[1], width)
     width = min(len(initiation), most) if width is None else width
     check_count("width", width, 0)
-    starts = jnp.pad(initiation.T, ((0, 0), (0, max(0, width - len(initiation)))))
-    order = jnp.argsort(~starts, axis=1, stable=True)[:, :width]
-    return jnp.where(jnp.take_along_axis(starts, order, axis=1), order, EMPTY).astype(jnp.int32)
+    options, states = jnp.indices(initiation.shape, jnp.int32)
+    # An option that doesn't start, or doesn't fit, goes to one more column, which is cut off.
+    columns = jnp.where(initiation, jnp.cumsum(initiation, axis=0, dtype=jnp.int32) - 1, width)
+    menu = jnp.full((initiation.shape[1], width + 1), EMPTY, jnp.int32)
+    return menu.at[states, columns].set(options, mode="clip")[:, :width]
+
+
+@functools.partial(jax.jit, static_argnames="count")
+def initiation_of(menu: jax.Array, count: int) -> jax.Array:
+    """[O, S] whether each of `count` options is on each state's menu. It takes batches too."""
+    if menu.ndim > 2:
+        return jax.vmap(lambda one: initiation_of(one, count))(menu)
+    states = jnp.arange(len(menu), dtype=jnp.int32)[:, None]
+    # EMPTY marks the last row, which is cut off.
+    return jnp.zeros((count + 1, len(menu)), bool).at[menu, states].set(True)[:count]
 
 
 def listed_menu(

@@ -22,7 +22,7 @@ from jaxopts.core.checks import (
 )
 from jaxopts.core.options.checks import PLACE, check_entries, checked_tables
 from jaxopts.core.options.file import read_options, write_options
-from jaxopts.core.options.menus import build_menu
+from jaxopts.core.options.menus import build_menu, initiation_of
 from jaxopts.core.options.tables import EMPTY, Nesting, Tables, alike, calling, joined
 from jaxopts.core.pytrees import (
     as_array,
@@ -203,8 +203,7 @@ class OptionSet:
     @property
     def initiation(self) -> jax.Array:
         """[O, S] whether each option can start in each state."""
-        numbers = jnp.arange(self.num_options, dtype=jnp.int32)
-        return jax.vmap(lambda option: (self.menu == option).any(axis=-1), out_axes=-2)(numbers)
+        return initiation_of(self.menu, self.num_options)
 
     @property
     def policy(self) -> jax.Array:
