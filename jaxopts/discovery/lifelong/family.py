@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import numpy as np
@@ -78,7 +78,12 @@ class Family:
         shares = (moves * w[:, None] for moves, w in zip(self.moves, weights, strict=True))
         return sparse.csr_array(functools.reduce(operator.add, shares))
 
-    def outcomes(self, state: int, action: int, task: int | None = None) -> dict[int, float]:
+    @functools.cached_property
+    def outcomes(self) -> Callable[..., dict[int, float]]:
+        """`_outcomes` with a memory, since a search asks for the same few pairs again and again."""
+        return functools.lru_cache(maxsize=2**14)(self._outcomes)
+
+    def _outcomes(self, state: int, action: int, task: int | None = None) -> dict[int, float]:
         """The chance of going on in each state, in a task or else under the pooled moves."""
         moves, pair = (
             self.pooled if task is None else self.moves[task],

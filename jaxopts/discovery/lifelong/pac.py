@@ -81,6 +81,7 @@ class _Search:
         self.needed = [t if s else 0 for t, s in zip(self.acting, family.starts, strict=True)]
         self.started = [0] * len(self.acting)
         self.cover = functools.cache(self._cover)
+        self.solve_chain = functools.lru_cache(maxsize=2**12)(self._solve_chain)
 
     def run(self) -> OptionSet:
         primitives, options = np.zeros(self.family.q.shape[1:], bool), {}
@@ -158,17 +159,31 @@ class _Search:
 
     def _follow(self, policy: PartialPolicy, tasks: int) -> _Option | None:
         """The option that goes on while it is in a state of `policy`, unless it is trapped."""
-        rows, gamma = [self.family.outcomes(*pair) for pair in policy.items()], self.family.discount
+        rows = [self.family.outcomes(*pair) for pair in policy.items()]
         ends = sorted(set().union(*rows) - policy.keys())
-        inside, out = (
-            np.array([[row.get(s, 0) for s in some] for row in rows]) for some in (policy, ends)
-        )
-        identity = np.eye(len(policy))
+        numbers = {state: number for number, state in enumerate([*policy, *ends])}
+        chain = tuple((n, numbers[s], p) for n, row in enumerate(rows) for s, p in row.items())
+        if not (solved := self.solve_chain(chain, len(policy), len(ends))):
+            return None
+        cost, chances = solved
+        return _Option(policy, tasks, cost, _likeliest(dict(zip(ends, chances, strict=True))))
+
+    def _solve_chain(
+        self, chain: tuple[tuple[int, int, float], ...], states: int, ends: int
+    ) -> tuple[float, list[float]] | None:
+        """The cost of an option whose moves are (from, to, chance), and the chance of each end.
+
+        Its own states are numbered first, so options that look alike share one solution.
+        """
+        moves, gamma = np.zeros((states, states + ends)), self.family.discount
+        for origin, arrival, chance in chain:
+            moves[origin, arrival] = chance
+        inside, out, identity = moves[:, :states], moves[:, states:], np.eye(states)
         if np.linalg.cond(identity - inside) > 1e12:
             return None
         visits, discounted = (np.linalg.inv(identity - g * inside)[0] for g in (1, gamma))
         cost = option_cost(gamma, visits.sum(), gamma * (discounted @ out).sum())
-        return _Option(policy, tasks, cost, _likeliest(dict(zip(ends, visits @ out, strict=True))))
+        return cost, (visits @ out).tolist()
 
     def _ends(self, option: _Option) -> bool:
         """Whether the option ends with probability 1, in each of its own tasks too."""
@@ -194,4 +209,4 @@ def _as_bits(flags: np.ndarray) -> int:
 
 
 def _likeliest(chances: dict[int, float]) -> list[int]:
-    return sorted(chances, key=lambda state: (-round(float(chances[state]), 12), state))
+    return sorted(chances, key=lambda state: (-round(chances[state], 12), state))
