@@ -21,7 +21,7 @@ def gamma(keys: jax.Array, alpha: jax.Array, log_space: bool, **_: Any) -> jax.A
         return alpha
     each = math.prod(alpha.shape[keys.ndim :])
     keys = jax.vmap(lambda key: random.split(key, each))(keys.ravel()).ravel()
-    draws = lax.map(lambda pair: _one_gamma(*pair, log_space), (keys, alpha.ravel()))
+    draws = lax.map(lambda pair: _one_gamma(pair[0], pair[1], log_space), (keys, alpha.ravel()))
     return draws.reshape(alpha.shape)
 
 
@@ -38,13 +38,13 @@ def _one_gamma(key: jax.Array, alpha: jax.Array, log_space: bool) -> jax.Array:
 
     def cube(last: Proposal) -> Proposal:
         key, x_key, u_key = random.split(last[0], 3)
-        x = lax.while_loop(_is_rejected, normal, (x_key, zero, np.True_))[1]
+        x = lax.while_loop(_is_rejected, normal, (x_key, zero, jnp.array(True)))[1]
         u, v = random.uniform(u_key, (), dtype), (1 + x * c) ** 3
         squeezed = u < 1 - 0.0331 * x**4
         return key, v, ~squeezed & (jnp.log(u) >= x**2 / 2 + d * (1 - v + jnp.log(v)))
 
     key, u_key = random.split(key)
-    v = lax.while_loop(_is_rejected, cube, (key, zero, np.True_))[1]
+    v = lax.while_loop(_is_rejected, cube, (key, zero, jnp.array(True)))[1]
     if log_space:
         log_u = -random.exponential(u_key, (), dtype)
         return jnp.log(d) + jnp.log(v) + jnp.where((alpha >= 1) | (log_u == 0), 0, log_u / alpha)
@@ -70,7 +70,7 @@ def _poisson_by_counting(key: jax.Array, rate: jax.Array) -> jax.Array:
         count = jnp.where(log_product > -rate, count + 1, count)
         return key, count, log_product + jnp.log(random.uniform(u_key, rate.shape, rate.dtype))
 
-    first = key, jnp.full_like(rate, -1), jnp.zeros_like(rate)
+    first: tuple[jax.Array, ...] = key, jnp.full_like(rate, -1), jnp.zeros_like(rate)
     return lax.while_loop(lambda state: (state[2] > -rate).any(), multiply, first)[1]
 
 
