@@ -45,6 +45,11 @@ def default_backend(backend: Backend) -> AbstractContextManager[None]:
     return _backend(_backend.value if backend == "auto" else backend)
 
 
+def uses_kernels() -> bool:
+    """Whether what is `compiled` here is meant to become a kernel."""
+    return _backend.value != "xla" and not jax.config.values["jax_disable_jit"]
+
+
 def compiled(function: Callable[..., T], *arguments: Any) -> T:
     """`function(*arguments)`, for a function that describes one run and takes pytrees."""
     if jax.config.values["jax_disable_jit"]:
