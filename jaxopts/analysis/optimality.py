@@ -26,9 +26,10 @@ _LATTICE_POINTS, _LATTICE_STEP = 987, 610
 
 def planning_loss(mdp: MDP, options: OptionSet) -> jax.Array:
     """[S] V* with all primitive actions, less V* with what the set offers; NaN with no choice."""
-    restricted = solve(mdp, options)
-    has_choice = (restricted.q > -jnp.inf).any(axis=1)
-    return jnp.where(has_choice, solve(mdp).values - restricted.values, jnp.nan)
+    restricted, best = solve(mdp, options), solve(mdp).values
+    has_choice = (restricted.q > -jnp.inf).any(axis=1) | (restricted.values == -jnp.inf)
+    loss = jnp.where(best == -jnp.inf, 0, best - restricted.values)
+    return jnp.where(has_choice, loss, jnp.nan)
 
 
 def is_epsilon_optimal(mdp: MDP, options: OptionSet, epsilon: ArrayLike) -> jax.Array:
@@ -87,7 +88,7 @@ def _count(
         run, mistakes = carry
         policy = _current_policy(simulator.learner, run, best.q.shape)
         values = evaluate(mdp, policy, current_options(run, options)).values
-        mistakes = mistakes._replace(poor=values <= best.values - epsilon)
+        mistakes = mistakes._replace(poor=best.values - values >= epsilon)
         length = jnp.minimum(every, steps - number * every).astype(jnp.int32)
         return compiled(advance, simulator, run, mistakes, length)
 

@@ -63,7 +63,7 @@ def solve(
         "goal_states": goals.tolist() or None,
         "goal_cells": np.asarray(world.cells)[goals].tolist() or None if on_map else None,
         "discount": float(mdp.discount),
-        "start_value": float(np.asarray(mdp.start) @ plan.values),
+        "start_value": float(np.asarray(mdp.start) @ np.where(mdp.start > 0, plan.values, 0)),
         "lowest_value": float(plan.values.min()),
         "highest_value": float(plan.values.max()),
         "converged": bool(plan.converged),
@@ -75,6 +75,8 @@ def solve(
         advice = "raise --max-iterations or lower --discount"
         if not np.isfinite(plan.values).all():
             advice = "the values overflow, so use smaller rewards"
+        if mdp.discount == 1 and facts["start_value"] == -np.inf:
+            advice = "a start is a dead end, where the costs never stop, so lower --discount"
         warnings.warn(f"not converged; {advice}", stacklevel=1)
     if plot is not None:
         from jaxopts.plots import maps, style
