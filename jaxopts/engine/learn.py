@@ -22,7 +22,7 @@ from jaxopts.engine.agent import Agent, Memory, checked_inputs, table_of
 from jaxopts.engine.log import Log
 from jaxopts.engine.loop import advance
 from jaxopts.engine.origin import Origin, origin_of
-from jaxopts.engine.recorder import Recorder, checked_recorders
+from jaxopts.engine.recorder import Observer, Recorder, checked_recorders
 from jaxopts.engine.resuming import check_fit, continued, transferred
 from jaxopts.engine.run import MAX_POINTS, MAX_STEPS, Run, finished_run, point_by_point, void_unless
 from jaxopts.engine.state import RunState
@@ -77,6 +77,7 @@ def learn(
         optional_count("episodes", episodes),
     )
     options, recorders = checked_inputs(mdp, agent, options), checked_recorders(record)
+    recorders = tuple(Observer(recorder).prepare(mdp, options) for recorder in recorders)
     fits, origin = is_for(options, mdp), None
     if state is not None:
         if memory is not None:

@@ -41,6 +41,10 @@ class Observer(Completed, Generic[Kept]):
         self.axes: Mapping[str, Sequence[str]] = getattr(given, "axes", {})
         self.better: Mapping[str, str] = getattr(given, "better", {})
 
+    def prepare(self, mdp: MDP, options: OptionSet) -> Recorder[Kept]:
+        """The recorder to use, from the inputs as `learn` was given them, before it traces them."""
+        return self.given
+
     def update(self, kept: Kept, experience: Experience) -> Kept:
         """What it keeps after one more primitive step, of which it sees what the agent sees."""
         return kept

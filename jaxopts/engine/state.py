@@ -11,6 +11,7 @@ from jaxopts.core.options.questions import form_of
 from jaxopts.core.types import PyTree
 from jaxopts.engine.agent import Learner, own_options, table_of
 from jaxopts.engine.origin import Origin, note_origin
+from jaxopts.planning.ties import best_chances
 
 
 class Choice(NamedTuple):
@@ -87,9 +88,7 @@ def greedy_slots(state: RunState) -> jax.Array:
 
 def greedy_chances(state: RunState) -> jax.Array:
     """[S, M] the greedy policy, which shares each state's chance among its best slots."""
-    q = jax.lax.stop_gradient(greedy_ranking(state))
-    best = ((q == q.max(axis=1, keepdims=True)) & (q > -jnp.inf)).astype(q.dtype)
-    return best / best.sum(axis=1, keepdims=True).clip(1)
+    return best_chances(jax.lax.stop_gradient(greedy_ranking(state)))
 
 
 def found_options(state: RunState) -> OptionSet | None:

@@ -1,7 +1,8 @@
 """One backup of all choices, from an MDP with options or from their precomputed model.
 
 Both work on an estimate (V [S], U [O, S]), where U(o, s) is the value of being in s with the
-option o running. A model has folded U away, so there it is empty.
+option o running. Nested options have a U for each of their nodes. A model has folded U away, so
+there it is empty.
 """
 
 import copy
@@ -11,10 +12,13 @@ import math
 import jax
 import jax.numpy as jnp
 
+from jaxopts.core.indexing import take
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.options.policies import offered_slots, policies_of
-from jaxopts.planning.dynamics import Dynamics, within_range
+from jaxopts.core.options.questions import form_of
+from jaxopts.planning.dynamics import Dynamics, onward_chances, within_range
+from jaxopts.planning.nodes import Links
 from jaxopts.planning.option_model import OptionModel, backup
 
 Estimate = tuple[jax.Array, jax.Array]
@@ -54,7 +58,7 @@ class StepBackup:
 
     def __init__(self, mdp: MDP, options: OptionSet) -> None:
         self.mdp, self.menu = mdp, options.menu.T
-        self.dynamics = Dynamics.of(mdp)
+        self.dynamics, self.starts = Dynamics.of(mdp), mdp.start > 0
         policies, real = policies_of(mdp.available, options), mdp.rewards.dtype
         chances, own = policies.chances, policies.of_option
         self.policy = options.policy if chances is None else chances[own].astype(real)
@@ -92,6 +96,10 @@ class StepBackup:
         """Each action's chance of ending the episode, shaped like `reward`."""
         return jnp.where(self.mdp.terminates, self.mdp.probabilities, 0).sum(-1).T
 
+    def leaks(self) -> jax.Array:
+        """Whether each action loses any mass at all, shaped like `reward`."""
+        return (self.endings() > 0) | (self.mdp.discount < 1)
+
     def traits(self) -> Traits:
         """The facts about this backup."""
         mdp, means = self.mdp, self.dynamics.reward.T
@@ -108,13 +116,48 @@ class StepBackup:
         )
 
 
+class StackBackup(StepBackup):
+    """Backs nested options up by one primitive step, through the value of each of their nodes."""
+
+    def __init__(self, mdp: MDP, options: OptionSet, links: Links) -> None:
+        super().__init__(mdp, options)
+        self.links, self.depth = links, form_of(options).depth
+        self.weights = mdp.discount * onward_chances(mdp)[*links.pairs[::-1]].T
+        self.zero = self.zero[0], jnp.zeros_like(links.beta[mdp.num_states :])
+
+    def __call__(self, estimate: Estimate) -> tuple[list[jax.Array], jax.Array]:
+        """Q in blocks [slots, S], whatever it is in unavailable slots, and the new U."""
+        links, nodes, values = self.links, self.links.nodes, estimate[0]
+        old = jnp.concatenate(estimate)
+
+        def pop(_: int, arriving: jax.Array) -> jax.Array:
+            return (1 - links.beta) * old + links.beta * take(arriving, links.below)
+
+        def call(_: int, new: jax.Array) -> jax.Array:
+            called = links.chances[1] * take(new, nodes.calls[2])
+            return within_range(acting.at[nodes.calls[0]].add(called))
+
+        arriving = jax.lax.fori_loop(0, self.depth, pop, old)
+        steps = self.reward[links.pairs] + (self.weights * take(arriving, links.ahead)).sum(axis=0)
+        acting = jnp.zeros_like(old).at[nodes.acts[0]].add(links.chances[0] * steps)
+        new = jax.lax.fori_loop(1, self.depth, call, within_range(acting))
+        return [*self.dynamics.action_values(values), take(new, nodes.entries.T)], new[
+            len(values) :
+        ]
+
+    def traits(self) -> Traits:
+        """The facts about this backup, in which each level adds its own rounding."""
+        traits = super().traits()
+        return dataclasses.replace(traits, rounding=traits.rounding * self.depth, block=4)
+
+
 class ModelBackup:
     """Backs up through an `OptionModel`."""
 
     def __init__(self, model: OptionModel) -> None:
         self.model, self.available = model, model.available.T
         values = jnp.zeros(len(model.reward), model.reward.dtype)
-        self.zero = values, values[None][:0]
+        self.zero, self.starts = (values, values[None][:0]), jnp.ones(len(values), bool)
 
     def __call__(self, estimate: Estimate) -> tuple[list[jax.Array], jax.Array]:
         """Q as one block [M, S], and the empty U."""
@@ -133,6 +176,10 @@ class ModelBackup:
         """Each slot's chance of ending the episode at γ = 1, shaped like `reward`."""
         missing = 1 - self.model.transition.sum(axis=-1)
         return jnp.where(missing**2 > jnp.finfo(missing.dtype).eps, missing, 0)
+
+    def leaks(self) -> jax.Array:
+        """Whether each slot loses more mass than rounding its row can, shaped like `reward`."""
+        return self.model.transition.sum(axis=-1) < 1 - 4 * jnp.finfo(self.reward.dtype).eps
 
     def traits(self) -> Traits:
         """The facts about this backup."""

@@ -15,7 +15,7 @@ from jaxopts.planning.dynamics import expected_reward, onward_chances, spread
 
 MAX_ENTRIES = 2**29
 
-_LEAK = 2e-5
+LEAK = 2e-5
 """Twice what an MDP's probabilities may miss their sum by."""
 
 
@@ -46,15 +46,21 @@ def option_model(mdp: MDP, options: OptionSet | None = None) -> OptionModel:
     NaN if those rewards have both signs.
     """
     options = fit_options(mdp, options)
-    form = form_of(options)
-    nested = 2 * form.policies if form.nested else 0
-    entries = mdp.num_states**2 * (mdp.num_actions + options.width + nested)
-    if entries > MAX_ENTRIES:
-        advice = "nested options need one" if nested else "solve(mdp, options) needs no model"
+    if (entries := model_entries(mdp, options)) > MAX_ENTRIES:
+        advice = "solve(mdp, options) needs no model"
+        if form_of(options).nested:
+            advice += " if the set is no argument of jit or vmap, and has few enough stacks"
         raise ValueError(
             f"the model would have {entries:,} entries, past the limit of {MAX_ENTRIES:,}; {advice}"
         )
     return _option_model(mdp, options)
+
+
+def model_entries(mdp: MDP, options: OptionSet) -> int:
+    """The numbers that it takes to work out `option_model`."""
+    form = form_of(options)
+    callees = 2 * form.policies if form.nested else 0
+    return mdp.num_states**2 * (mdp.num_actions + options.width + callees)
 
 
 def backup(model: OptionModel, values: jax.Array) -> jax.Array:
@@ -67,13 +73,15 @@ def backup(model: OptionModel, values: jax.Array) -> jax.Array:
     return jnp.where(model.available, q, -jnp.inf)
 
 
-def policy_values(model: OptionModel, chances: jax.Array, discount: jax.Array) -> jax.Array:
+def policy_values(
+    reward: jax.Array, transition: jax.Array, chances: jax.Array, discount: jax.Array
+) -> jax.Array:
     """[S] the values of a policy [S, M], from one linear system; infinite as an option's can be."""
-    onward = jnp.einsum("sm,smt->st", chances, model.transition, precision="highest")
+    onward = jnp.einsum("sm,smt->st", chances, transition, precision="highest")
     # Undiscounted, an episode may end where the chances of going on fall short of 1.
-    leaks = (onward.sum(axis=1) < 1 - _LEAK) | (discount < 1)
+    leaks = (onward.sum(axis=1) < 1 - LEAK) | (discount < 1)
     trapped = ~_can_reach(onward > 0, leaks)
-    return _totals(onward > 0, onward, trapped, _mean(chances, model.reward), onward[:, :0])[0]
+    return _totals(onward > 0, onward, trapped, _mean(chances, reward), onward[:, :0])[0]
 
 
 class _Leg(NamedTuple):

@@ -16,9 +16,11 @@ from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.options.policies import offered_slots
 from jaxopts.core.options.questions import fit_options, form_of
-from jaxopts.core.pytrees import is_traced
-from jaxopts.planning.backups import Backup, Estimate, ModelBackup, StepBackup
+from jaxopts.core.pytrees import is_traced, unfoldable
+from jaxopts.planning.backups import Backup, Estimate, ModelBackup, StackBackup, StepBackup
+from jaxopts.planning.dead_ends import DeadEnds, dead_ends
 from jaxopts.planning.iteration import Tolerance, differentiable, iterate, verdict
+from jaxopts.planning.nodes import Links, Nodes, nodes_of
 from jaxopts.planning.option_model import OptionModel, option_model
 from jaxopts.planning.ties import best_policy
 
@@ -34,10 +36,11 @@ class Plan:
     """Values, and how far to trust them. `values` and `q` are differentiable.
 
     Attributes:
-        values: [S] V, which is 0 in a state with no choice.
-        q: [S, M] the value of each slot, or −inf if it is unavailable.
+        values: [S] V, which is 0 in a state with no choice, and at γ = 1 is −inf in a dead end.
+        q: [S, M] the value of each slot, or −inf if it is unavailable or risks a dead end.
         policy: [S] a slot with the highest q. Of those that tie, it is one that makes progress.
-        converged: [] whether no value changes any more, but for the tolerance or rounding.
+        converged: [] whether no value changes any more, but for the tolerance or rounding. It is
+            False if every start is a dead end.
         error_bound: [] a bound on the error of `values`, rounding included; inf at γ = 1.
         iterations: [] the number of sweeps.
     """
@@ -64,6 +67,8 @@ def solve(
 ) -> Plan:
     """The optimal values, by value iteration. For many tasks, use `jax.vmap`.
 
+    A nested set that is traced, as an argument of `jit`, is solved through its `option_model`.
+
     Args:
         mdp: the task, or the `option_model` of a task and its options.
         options: the options on offer, or None for the primitive actions alone.
@@ -73,7 +78,7 @@ def solve(
         max_iterations: the most sweeps.
     """
     options, limits = _fit(mdp, options), _limits(tolerance, max_iterations)
-    return _plan(*_unnested(mdp, options), None, *limits)
+    return _planned(mdp, options, None, None, limits)
 
 
 def evaluate(
@@ -92,30 +97,71 @@ def evaluate(
     options = _fit(mdp, options)
     available = mdp.available if options is None else offered_slots(mdp, options)  # type: ignore[arg-type]
     chances, limits = slot_chances(policy, available), _limits(tolerance, max_iterations)
-    return _plan(*_unnested(mdp, options), chances, *limits)
+    return _planned(mdp, options, None, chances, limits)
+
+
+def evaluate_by_nodes(
+    mdp: MDP, chances: jax.Array, options: OptionSet, nodes: Nodes | None
+) -> Plan:
+    """`evaluate`, for a set whose nodes were listed before it was traced."""
+    return _planned(mdp, options, nodes, chances, _limits(None, MAX_ITERATIONS))
+
+
+def _planned(
+    task: Any,
+    options: OptionSet | None,
+    nodes: Nodes | None,
+    chances: jax.Array | None,
+    limits: tuple[Tolerance, jax.Array],
+) -> Plan:
+    """Nested options are solved by their nodes, or by their model if those can't be listed."""
+    discounted = isinstance(task, MDP) and not is_traced(task.discount) and float(task.discount) < 1
+    if options is not None and form_of(options).nested:
+        nodes = nodes or nodes_of(options, task.num_actions)
+        if nodes is None:
+            task, options = option_model(task, options), None
+    problem = (task, options) if nodes is None else _linked(task, options, nodes)
+    return _plan(problem, chances, *limits, discounted)
 
 
 @jax.jit
+def _linked(mdp: MDP, options: OptionSet, nodes: Nodes) -> tuple[MDP, OptionSet, Links]:
+    mdp, options, nodes = unfoldable((mdp, options, nodes))
+    return mdp, options, Links.of(mdp, options, nodes)
+
+
+@functools.partial(jax.jit, static_argnames="discounted")
 def _plan(
-    problem: Any, options: Any, chances: jax.Array | None, tolerance: Tolerance, most: jax.Array
+    problem: tuple,
+    chances: jax.Array | None,
+    tolerance: Tolerance,
+    most: jax.Array,
+    discounted: bool,
 ) -> Plan:
+    """If a task is known to be `discounted`, no search for dead ends is compiled."""
     # The search sees no derivatives; they are attached to its result.
-    inputs = jax.lax.stop_gradient((problem, options, chances, tolerance, most))
-    if max(leaf.size for leaf in jax.tree.leaves(problem)) < _ONE_AT_A_TIME_ENTRIES:
-        found = _search(*inputs)
+    inputs = jax.lax.stop_gradient((problem, chances, tolerance, most))
+    search = functools.partial(_search, discounted)
+    if (
+        max(leaf.size for leaf in jax.tree.leaves((problem[0], problem[2:])))
+        < _ONE_AT_A_TIME_ENTRIES
+    ):
+        found = search(*inputs)
     else:
         # A CPU gains nothing from large tasks in lock-step: they evict each other from its cache,
         # and all wait for the slowest.
-        found = jax.lax.platform_dependent(*inputs, cpu=sequential_vmap(_search), default=_search)
-    found, backup = jax.lax.stop_gradient(found), _backup_of(problem, options)
+        found = jax.lax.platform_dependent(*inputs, cpu=sequential_vmap(search), default=search)
+    found, backup = jax.lax.stop_gradient(found), _backup_of(*problem)
     # A derivative gets no help from extrapolation, so it may need more sweeps than the values did.
     enough = jnp.where(found.modulus < 1, jnp.minimum(50 / (1 - found.modulus), 2**30), 0)
     most = jnp.maximum(most, enough.astype(jnp.int32))
-    estimate = differentiable(functools.partial(_sweep, backup, chances), found.estimate, most)
-    q = jnp.where(backup.available, jnp.concatenate(backup(estimate)[0]), -jnp.inf).T
-    policy = best_policy(_backup_of(*inputs[:2]), found.estimate, jax.lax.stop_gradient(q).T)
+    sweep = functools.partial(_sweep, backup, chances, dead=found.dead)
+    estimate = differentiable(sweep, found.estimate, most)
+    q = jnp.where(_viable(backup, found.dead), jnp.concatenate(backup(estimate)[0]), -jnp.inf).T
+    values = jnp.where(found.dead.estimate[0], -jnp.inf, estimate[0]) if found.dead else estimate[0]
+    policy = best_policy(_backup_of(*inputs[0]), found.estimate, jax.lax.stop_gradient(q).T)
     return Plan(
-        values=estimate[0],
+        values=values,
         q=q,
         policy=policy.astype(jnp.int32),
         converged=found.converged,
@@ -130,13 +176,22 @@ class _Found(NamedTuple):
     error_bound: jax.Array
     iterations: jax.Array
     modulus: jax.Array
+    dead: DeadEnds | None
 
 
 def _search(
-    problem: Any, options: Any, chances: jax.Array | None, tolerance: Tolerance, most: jax.Array
+    discounted: bool,
+    problem: tuple,
+    chances: jax.Array | None,
+    tolerance: Tolerance,
+    most: jax.Array,
 ) -> _Found:
-    backup = _backup_of(problem, options)
+    backup = _backup_of(*problem)
     traits, real = backup.traits(), backup.zero[0].dtype
+    dead, hopeful = None, jnp.bool_(True)
+    if not discounted:
+        dead = dead_ends(backup, lambda each, x: _sweep(each, chances, x), traits.modulus >= 1)
+        hopeful = (backup.starts & ~dead.estimate[0]).any()
     if chances is not None:
         mass = jnp.maximum(1, chances.sum(axis=1).max()).astype(real)
         traits = dataclasses.replace(traits, modulus=traits.modulus * mass)
@@ -144,29 +199,31 @@ def _search(
     def phase(index: jax.Array, found: _Found) -> _Found:
         capped = backup.paying(jnp.where(index == 0, jnp.minimum(backup.reward, 0), backup.reward))
         budget = jnp.where(index == 0, most // 2, most - found.iterations)
-        sweep = functools.partial(_sweep, capped, chances)
+        sweep = functools.partial(_sweep, capped, chances, dead=dead)
         progress = iterate(sweep, found.estimate, traits, tolerance, budget)
         converged, error_bound = verdict(progress, traits)
-        iterations = found.iterations + progress.iterations
-        return _Found(
-            progress.estimate, found.converged & converged, error_bound, iterations, traits.modulus
-        )
+        iterations, converged = found.iterations + progress.iterations, found.converged & converged
+        return _Found(progress.estimate, converged, error_bound, iterations, traits.modulus, dead)
 
     # Undiscounted, a free loop would keep for good a gain that an early sweep saw without the cost
     # behind it. There phase 0 finds the values of the costs alone, and phase 1 rises from below.
     from_below = traits.may_loiter & (traits.modulus >= 1) & (most > 1)
-    start = _Found(backup.zero, jnp.bool_(True), jnp.zeros((), real), jnp.int32(0), traits.modulus)
+    start = _Found(backup.zero, hopeful, jnp.zeros((), real), jnp.int32(0), traits.modulus, dead)
     return jax.lax.fori_loop(jnp.where(from_below, 0, 1), 2, phase, start)
 
 
-def _backup_of(problem: Any, options: OptionSet | None) -> Backup:
-    return ModelBackup(problem) if options is None else StepBackup(problem, options)
+def _backup_of(problem: Any, options: OptionSet | None, links: Links | None = None) -> Backup:
+    if options is None:
+        return ModelBackup(problem)
+    return StepBackup(problem, options) if links is None else StackBackup(problem, options, links)
 
 
-def _sweep(backup: Backup, chances: jax.Array | None, old: Estimate) -> Estimate:
-    """V(s) ← max Q(s, ·), or its mean under `chances`; 0 in a state with no choice."""
+def _sweep(
+    backup: Backup, chances: jax.Array | None, old: Estimate, dead: DeadEnds | None = None
+) -> Estimate:
+    """V(s) ← max Q(s, ·), or its mean under `chances`; 0 with no choice, and in `dead` ends."""
     blocks, running = backup(old)
-    available = backup.available
+    available = _viable(backup, dead)
     if chances is not None:
         q, weights = jnp.concatenate(blocks), chances.T.astype(running.dtype)
         values = (weights * jnp.where(available, q, 0)).sum(axis=0)
@@ -179,7 +236,14 @@ def _sweep(backup: Backup, chances: jax.Array | None, old: Estimate) -> Estimate
             if len(block)
         ]
         values = functools.reduce(jnp.maximum, bests)
-    return jnp.where(available.any(axis=0), values, 0), running
+    new = jnp.where(available.any(axis=0), values, 0), running
+    return (
+        new if dead is None else jax.tree.map(lambda d, x: jnp.where(d, 0, x), dead.estimate, new)
+    )
+
+
+def _viable(backup: Backup, dead: DeadEnds | None) -> jax.Array:
+    return backup.available & ~dead.slots if dead else backup.available
 
 
 def _fit(problem: MDP | OptionModel, options: OptionSet | None) -> OptionSet | None:
@@ -188,15 +252,6 @@ def _fit(problem: MDP | OptionModel, options: OptionSet | None) -> OptionSet | N
     if options is not None:
         raise ValueError("a model already holds its options, so give no others")
     return None
-
-
-def _unnested(problem: Any, options: OptionSet | None) -> tuple[Any, OptionSet | None]:
-    """A callee's value depends on all its callers, so nested options are solved by their model."""
-    return (
-        (option_model(problem, options), None)
-        if options and form_of(options).nested
-        else (problem, options)
-    )
 
 
 def _limits(tolerance: ArrayLike | None, max_iterations: ArrayLike) -> tuple[Tolerance, jax.Array]:

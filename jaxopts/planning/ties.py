@@ -27,6 +27,12 @@ class _Search(NamedTuple):
     stage: jax.Array  # 0 heads for the targets, 1 also for the fallbacks, and 2 is done
 
 
+def best_chances(q: jax.Array) -> jax.Array:
+    """[…, M] equal chances for the best slots in q, and none in a state with no choice."""
+    best = ((q == q.max(axis=-1, keepdims=True)) & (q > -jnp.inf)).astype(q.dtype)
+    return best / best.sum(axis=-1, keepdims=True).clip(1)
+
+
 def best_policy(backup: Backup, estimate: Estimate, q: jax.Array) -> jax.Array:
     """[S] the first best slot in q [M, S], unless it ties with others and may get nowhere.
 
@@ -66,7 +72,7 @@ def best_policy(backup: Backup, estimate: Estimate, q: jax.Array) -> jax.Array:
 
     is_free = jnp.concatenate(backup(backup.zero)[0]) == 0
     resting = jnp.argmax(jnp.where(tied, 1 + is_free.astype(jnp.int32), 0), axis=0)
-    policy = jnp.where(undiscounted & (best == 0), resting, policy)
+    policy = jnp.where(undiscounted & (best == 0) | (best == -jnp.inf), resting, policy)
     first = _Search(policy, aims.targets, backup.zero[1], jnp.int32(0))
     return jax.lax.while_loop(unfinished, widen, first).policy
 

@@ -11,7 +11,7 @@ from jaxopts.core.checks import check_count
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.options.questions import form_of
-from jaxopts.core.pytrees import checked_pytree
+from jaxopts.core.pytrees import checked_pytree, unchecked_replace
 from jaxopts.core.streams import key_words, threefry
 from jaxopts.core.sums import Sum
 from jaxopts.core.types import Key
@@ -20,17 +20,19 @@ from jaxopts.engine.loop import advance
 from jaxopts.engine.recorder import Records
 from jaxopts.engine.rollout import Following
 from jaxopts.engine.run import MAX_STEPS
-from jaxopts.engine.state import RunState, current_options, greedy_chances
+from jaxopts.engine.state import RunState, current_options, greedy_chances, greedy_ranking
 from jaxopts.engine.step import prepared
-from jaxopts.planning.option_model import OptionModel, option_model, policy_values
-from jaxopts.planning.solve import evaluate
+from jaxopts.planning.elimination import Choices, choices_of, greedy_value
+from jaxopts.planning.nodes import Nodes, nodes_of
+from jaxopts.planning.option_model import model_entries
+from jaxopts.planning.solve import evaluate_by_nodes
 
 MAX_ROLLOUTS = 4096
 
-_MAX_DENSE_STATES = 512
-"""Up to here one linear system is quicker than sweeps."""
+_MAX_DENSE_STATES, _MAX_NESTED_ENTRIES = 512, 2**24
+"""Up to here it is quicker to model the choices once than to sweep at every point."""
 
-_Problem = tuple[MDP, OptionSet | OptionModel]
+_Problem = tuple[MDP, OptionSet | Choices]
 
 
 @checked_pytree
@@ -38,33 +40,47 @@ _Problem = tuple[MDP, OptionSet | OptionModel]
 class Greedy:
     """Records `greedy_value` [points], the greedy policy's exact value at the start distribution.
 
-    At γ = 1 a policy that may go on paying for ever is worth −inf, or past 512 states NaN.
+    At γ = 1 a policy that may go on paying for ever is worth −inf. Past 512 states, or with many
+    nested options, it is NaN if not all of the steps that go on for ever have a cost.
     """
 
+    _nodes: Nodes | None = dataclasses.field(default_factory=lambda: None, init=False, repr=False)
+
+    def prepare(self, mdp: MDP, options: OptionSet) -> "Greedy":
+        """Lists the nodes of nested options that are too many to model."""
+        form = form_of(options)
+        if form.room or not form.nested or _is_small(mdp, options):
+            return self
+        return unchecked_replace(self, _nodes=nodes_of(options, mdp.num_actions))
+
     def init(self, key: Key, mdp: MDP, options: OptionSet) -> _Problem:
-        """The task, and the model of its choices unless they are many or may change."""
+        """The task, and the outcomes of its choices unless they are many or may change."""
         return self.resume(None, mdp, options)
 
     def resume(self, _: _Problem | None, mdp: MDP, options: OptionSet) -> _Problem:
         """Likewise."""
-        return mdp, options if form_of(options).room else _modelled(mdp, options)
+        return mdp, options if form_of(options).room else self._modelled(mdp, options)
 
     def at_point(self, problem: _Problem, state: RunState) -> Records:
         """Evaluates the policy."""
-        (mdp, choices), chances = problem, greedy_chances(state)
+        mdp, choices = problem
         if isinstance(choices, OptionSet):
-            choices = _modelled(mdp, current_options(state, choices))
-        if isinstance(choices, OptionModel):
-            values = policy_values(choices, chances, mdp.discount)
-        else:
-            plan = evaluate(mdp, chances, choices)
-            values = jnp.where(plan.converged, plan.values, jnp.nan)
-        return {"greedy_value": (mdp.start * jnp.where(mdp.start > 0, values, 0)).sum()}
+            choices = self._modelled(mdp, current_options(state, choices))
+        if isinstance(choices, Choices):
+            return {"greedy_value": greedy_value(choices, greedy_ranking(state))}
+        plan = evaluate_by_nodes(mdp, greedy_chances(state), choices, self._nodes)
+        value = (mdp.start * jnp.where(mdp.start > 0, plan.values, 0)).sum()
+        return {"greedy_value": jnp.where(plan.converged | (value == -jnp.inf), value, jnp.nan)}
+
+    def _modelled(self, mdp: MDP, options: OptionSet) -> OptionSet | Choices:
+        needs_model = form_of(options).nested and self._nodes is None
+        return choices_of(mdp, options) if needs_model or _is_small(mdp, options) else options
 
 
-def _modelled(mdp: MDP, options: OptionSet) -> OptionSet | OptionModel:
-    dense = mdp.num_states <= _MAX_DENSE_STATES or form_of(options).nested
-    return option_model(mdp, options) if dense else options
+def _is_small(mdp: MDP, options: OptionSet) -> bool:
+    if form_of(options).nested:
+        return model_entries(mdp, options) <= _MAX_NESTED_ENTRIES
+    return mdp.num_states <= _MAX_DENSE_STATES
 
 
 class _Trial(NamedTuple):

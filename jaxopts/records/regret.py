@@ -28,7 +28,8 @@ class Regret:
     """Records `regret` [points], the sum of V*(s) − Q*(s, a) over all primitive steps so far.
 
     At γ = 1 its mean over an episode is the optimal return less the agent's, without the noise of
-    the rewards. It is NaN if the optimal values don't converge.
+    the rewards. A step that risks a dead end makes it inf. It is NaN if the optimal values
+    don't converge.
     """
 
     def init(self, key: Key, mdp: MDP, options: OptionSet) -> _Regret:
@@ -51,5 +52,6 @@ class Regret:
 
 def _gaps(mdp: MDP) -> jax.Array:
     plan = solve(mdp)
-    gaps = jnp.where(mdp.available, plan.q.max(axis=1, keepdims=True) - plan.q, 0)
+    best = plan.q.max(axis=1, keepdims=True)
+    gaps = jnp.where(mdp.available & (best > -jnp.inf), best - plan.q, 0)
     return jnp.where(plan.converged, gaps, jnp.nan)

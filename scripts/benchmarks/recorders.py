@@ -19,6 +19,14 @@ print(
 )
 for name, timing in timings.items():
     print(f"{name:22}{timing.warm / bare:6.2f} times as long")
-for name, each in {"no options": work._replace(draw=lambda _: None), "options": work}.items():
-    (timing,) = race({name: each.ensemble(16, record=(records.Greedy(),))}, 3).values()
-    print(f"Greedy, {name:14}{timing.warm / 16 * 1e3:6.1f} ms a run")
+sets = {
+    "no options": work._replace(draw=lambda _: None),
+    "betweenness": workload.betweenness(),
+    "a small-world set and a goal for each run": work,
+}
+greedy = {name: each.ensemble(16, record=(records.Greedy(),)) for name, each in sets.items()}
+for name, timing in race(greedy, 9).items():
+    seconds = timing.warm / 16
+    print(
+        f"Greedy, {name:42}{seconds * 1e3:6.2f} ms a run{workload.STEPS / seconds / 1e6:6.1f} M/s"
+    )

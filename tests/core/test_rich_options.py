@@ -16,6 +16,7 @@ import jaxopts as jo
 from jaxopts.agents import HierarchicalQ, IntraOptionQ, MacroQ, OptionCritic
 from jaxopts.core.options.questions import defining_arrays
 from jaxopts.engine.agent import Learner
+from jaxopts.engine.state import greedy_chances
 
 MDP = dataclasses.replace(random_mdp(3, ending=0.3), start=np.full(6, 1 / 6))
 KINDS = {"stochastic": [True], "nested": [False, False, False], "both": [False, True, False]}
@@ -55,6 +56,27 @@ def test_models_values_and_the_audit_agree_with_the_system_of_call_stacks(kind):
     for _ in range(100):
         q = np.where(model.available, model.reward + model.transition @ q.max(axis=1), -np.inf)
     np.testing.assert_allclose(jo.solve(MDP, union).q, q, 1e-4, 1e-5)
+
+
+@pytest.mark.slow
+def test_nested_options_are_evaluated_and_recorded_without_their_model(monkeypatch):
+    union = problem("both")[1]
+    model = jax.device_get(jo.option_model(MDP, union))
+    monkeypatch.setattr("jaxopts.planning.option_model.MAX_ENTRIES", 0)
+    monkeypatch.setattr("jaxopts.records.greedy._MAX_NESTED_ENTRIES", 0)
+    run = jo.learn(KEY, MDP, MacroQ(), union, steps=9, points=1, record=jo.records.Greedy())
+    policy = np.asarray(greedy_chances(run.state))
+    system = np.eye(6) - np.einsum("sm,smt->st", policy, model.transition)
+    expected = np.linalg.solve(system, (policy * model.reward).sum(axis=1)).mean()
+    assert policy[:, 3:].any()
+    assert run.records["greedy_value"][0] == pytest.approx(expected, rel=1e-4)
+
+    def value(scale):
+        task = dataclasses.replace(MDP, rewards=scale * MDP.rewards)
+        return jo.evaluate(task, policy, union).values.mean()
+
+    found = jax.jit(jax.vmap(jax.value_and_grad(value)))(np.array([1.0, -2.0]))
+    np.testing.assert_allclose(found, expected * np.array([[1, -2], [1, 1]]), 1e-4)
 
 
 @pytest.mark.parametrize("nested", [False, True])
@@ -134,9 +156,12 @@ def test_a_run_with_nested_options_goes_on_exactly_and_xla_agrees():
 def test_undiscounted_a_callee_that_never_ends_costs_its_caller_all():
     loop = dataclasses.replace(corridor(-1.0, discount=1.0), successors=np.zeros((6, 1, 1), int))
     how = {"initiation": EVERYWHERE, "termination": EVERYWHERE, "calls": walk_to_the_end()}
-    model = jo.option_model(loop, jo.OptionSet.from_arrays(policy=np.full((1, 6, 2), 0.5), **how))
+    options = jo.OptionSet.from_arrays(policy=np.full((1, 6, 2), 0.5), **how)
+    model = jo.option_model(loop, options)
     assert (model.reward[0, 1], model.duration[0, 1]) == (-np.inf, np.inf)
     assert (model.reward[1, 1], model.duration[1, 1]) == (-1, 1)  # it can't be called from there
+    plan = jo.solve(loop, options)
+    assert plan.iterations < 100 and plan.q[0, 1] == -np.inf
 
 
 def test_sets_of_every_kind_stack_and_are_stored(tmp_path):

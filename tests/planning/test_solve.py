@@ -1,8 +1,10 @@
 import dataclasses
+import itertools
 
 import chex
 import jax
 import jax.numpy as jnp
+import networkx
 import numpy as np
 import plain
 import pytest
@@ -34,12 +36,46 @@ def test_no_rewards_give_no_value(discount):
 @pytest.mark.parametrize("reward", [-1, 1])
 def test_an_endless_undiscounted_loop_does_not_converge(reward):
     plan = jo.solve(self_loops([reward], discount=1))
-    assert not plan.converged and plan.error_bound == np.inf and plan.iterations == 100_000
+    assert not plan.converged and plan.error_bound == np.inf
+    assert plan.values[0] == -np.inf if reward < 0 else plan.iterations == 100_000
+
+
+def test_a_dead_end_does_not_hold_up_the_states_that_avoid_it():
+    edges = [("a", "sink", 1), ("a", "b", 2), ("b", "goal", 3), ("c", "sink", 0), ("goal", "a", 1)]
+    graph = networkx.DiGraph()
+    graph.add_weighted_edges_from(edges)
+    mdp = jo.domains.from_graph(graph, cost="weight", success=0.5, goal_reward=0).task(3)
+    for plan in (jo.solve(mdp), jo.solve(jo.option_model(mdp))):
+        assert plan.converged and plan.iterations < 100
+        assert plan.values[0] == pytest.approx(plan.values[2] - 2 / 0.5)
+        assert np.isneginf(plan.values).tolist() == [False, True, False, False, True]
+        assert plan.q[0, 0] == -np.inf and plan.policy[0] == 1
+
+
+@given(st.integers(0, 10_000))
+def test_undiscounted_values_are_the_best_of_all_policies(seed):
+    """Every step costs, so a policy is worth −inf wherever it may never end."""
+    mdp = random_mdp(seed, 6, 2, 2, 1.0, ending=0.1)
+    stays = np.random.default_rng(seed).random((6, 2, 1)) < 0.4
+    successors = np.where(stays, np.arange(6)[:, None, None], mdp.successors)
+    mdp = dataclasses.replace(mdp, successors=successors, rewards=-1 - abs(mdp.rewards) % 1)
+    moves, rewards = mdp.to_dense()
+    best = np.full(6, -np.inf)
+    for policy in itertools.product(*map(np.flatnonzero, np.asarray(mdp.available))):
+        chain, reward = moves[range(6), policy, :6], rewards[range(6), policy]
+        reach = np.linalg.matrix_power(np.eye(6) + chain, 6) > 0
+        safe = ~(reach @ ~(reach @ (chain.sum(axis=1) < 1 - 1e-6)))
+        values = np.full(6, -np.inf)
+        values[safe] = np.linalg.solve((np.eye(6) - chain)[safe][:, safe], reward[safe])
+        best = np.maximum(best, values)
+    plan = jo.solve(mdp)
+    np.testing.assert_allclose(plan.values, best, rtol=1e-2)
+    np.testing.assert_allclose(jo.evaluate(mdp, plan.policy).values, best, rtol=1e-2)
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="millions of tiny kernels")
 def test_it_does_not_converge_even_where_float32_stops_counting():
-    assert not jo.solve(self_loops([-1], discount=1), max_iterations=2**25).converged
+    assert not jo.solve(self_loops([1], discount=1), max_iterations=2**25).converged
 
 
 @pytest.mark.parametrize("rewards", [[1], [1, 0]])

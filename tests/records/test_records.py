@@ -1,6 +1,7 @@
 """Recorders, budgets of episodes, transfer and rollouts."""
 
 import dataclasses
+import functools
 from typing import NamedTuple
 
 import jax
@@ -8,10 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 import plain
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from own_methods import Bumps
 from support import KEY, corridor, keys, random_mdp, random_options, self_loops, walk_to_the_end
 
 import jaxopts as jo
+from jaxopts.compiler.primitive import default_backend
+from jaxopts.core.options.policies import offered_slots
 from jaxopts.engine.state import greedy_chances
 from jaxopts.records import Choices, Cover, Episodes, Greedy, Regret, Rollouts, Visits
 from jaxopts.records import greedy as greedy_module
@@ -109,6 +114,37 @@ def test_the_greedy_value_solves_the_plain_model_and_rollouts_estimate_it(run, m
     monkeypatch.setattr(greedy_module, "_MAX_DENSE_STATES", 0)
     by_sweeps = Greedy().at_point(Greedy().init(KEY, MDP, OPTIONS), run.state)
     assert by_sweeps["greedy_value"] == pytest.approx(value, rel=1e-4)
+
+
+@functools.partial(jax.jit, static_argnames="backend")
+def greedy_value(mdp, options, q, backend):
+    state = dataclasses.replace(jo.learn(KEY, mdp, WALKER, options, steps=0).state, memory=q)
+    with default_backend(backend):
+        return Greedy().at_point(Greedy().init(KEY, mdp, options), state)["greedy_value"]
+
+
+@given(st.integers(0, 10_000), st.sampled_from([0.9, 1]), st.sampled_from([0, 0.02, 0.2]))
+def test_elimination_agrees_with_dense_systems_even_where_costs_never_end(seed, discount, ending):
+    rng, mdp = np.random.default_rng(seed), random_mdp(seed, 40, 3, 2, discount, ending)
+    nearby = (np.arange(40)[:, None, None] + rng.integers(-2, 3, (40, 3, 2))).clip(0, 39)
+    costs = -abs(mdp.rewards) * (rng.random((40, 1, 1)) < rng.choice([0.1, 1]))
+    mdp = dataclasses.replace(mdp, successors=nearby, rewards=costs, start=np.eye(40)[seed % 40])
+    options = random_options(seed, 40) + jo.OptionSet.room(12, 40, 3)
+    options = dataclasses.replace(options, _room=0)  # only for more slots than one pass takes
+    offered = np.asarray(offered_slots(mdp, options))
+    q = np.where(offered, rng.integers(3, size=offered.shape), -np.inf).astype(np.float32)
+    quick, dense = (greedy_value(mdp, options, q, backend) for backend in ("compiled", "xla"))
+    assert quick == pytest.approx(float(dense), rel=1e-2 if discount == 1 else 1e-5, abs=1e-5)
+
+
+def test_the_greedy_value_has_the_derivatives_of_a_geometric_series():
+    def value(reward, discount):
+        mdp = dataclasses.replace(self_loops([1]), rewards=reward, discount=discount)
+        run = jo.learn(KEY, mdp, WALKER, steps=1, points=1, record=Greedy())
+        return run.records["greedy_value"][0]
+
+    by_reward, by_discount = jax.jit(jax.grad(value, (0, 1)))(jnp.full((1, 1, 1), -3.0), 0.5)
+    assert (by_reward.item(), by_discount.item()) == pytest.approx((2, -12))
 
 
 def test_a_recorder_changes_nothing_on_either_back_end(run):

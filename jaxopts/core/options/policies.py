@@ -10,6 +10,7 @@ from jaxopts.core.options.option_set import OptionSet
 from jaxopts.core.options.tables import EMPTY
 from jaxopts.core.pytrees import at_once
 from jaxopts.core.streams import hashed
+from jaxopts.core.types import Array
 
 
 class Policies(NamedTuple):
@@ -37,6 +38,13 @@ class Policies(NamedTuple):
             picks = self.likeliest[policy][:, None]
             return picks.clip(0), picks != EMPTY
         return jnp.broadcast_to(self.meanings[policy], self.chances.shape[1:]), self.chances[policy]
+
+    def picks_in(self, policies: Array, states: Array) -> tuple[jax.Array, jax.Array]:
+        """Likewise [N, C], for N pairs of a policy and a state."""
+        if self.chances is None or self.meanings is None:
+            picks = self.likeliest[policies, states][:, None]
+            return picks.clip(0), picks != EMPTY
+        return self.meanings[policies], self.chances[policies, states]
 
 
 def policies_of(available: jax.Array, options: OptionSet) -> Policies:
