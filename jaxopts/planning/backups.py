@@ -12,11 +12,11 @@ import math
 import jax
 import jax.numpy as jnp
 
-from jaxopts.core.indexing import take
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.options.policies import offered_slots, policies_of
 from jaxopts.core.options.questions import form_of
+from jaxopts.core.pytrees import take
 from jaxopts.planning.dynamics import Dynamics, onward_chances, within_range
 from jaxopts.planning.nodes import Links
 from jaxopts.planning.option_model import OptionModel, backup

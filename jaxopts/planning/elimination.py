@@ -17,11 +17,11 @@ import jax.numpy as jnp
 
 from jaxopts.compiler.alone import one_run_at_a_time
 from jaxopts.compiler.primitive import compiled, uses_kernels
-from jaxopts.core.indexing import take
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.options.policies import Policies, policies_of
 from jaxopts.core.options.questions import form_of
+from jaxopts.core.pytrees import take
 from jaxopts.core.types import PyTree
 from jaxopts.planning.dynamics import expected_reward, onward_chances, spread
 from jaxopts.planning.option_model import LEAK, option_model, policy_values

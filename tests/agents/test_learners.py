@@ -71,9 +71,8 @@ def test_the_interrupted_policy_is_never_worth_less():
         options = jo.OptionSet.from_arrays(**arrays, termination=drawn.termination / 2)
         plan, agent = jo.solve(mdp, options), InterruptingQ()
         running = jnp.asarray(running_values(mdp, options, plan.values).T + 1e-5)
-        memory = dataclasses.replace(
-            agent.init(setting_of(mdp, options)), q=plan.q, running=running
-        )
+        values = jnp.hstack([plan.q[:, :3], running])
+        memory = dataclasses.replace(agent.init(setting_of(mdp, options)), _values=values)
         cuts = jax.vmap(jax.vmap(agent.interrupts, (None, None, None, 0)), (None, None, 0, None))(
             memory, jnp.int32(0), jnp.arange(3, 6), jnp.arange(6)
         )

@@ -165,7 +165,7 @@ def noisy_sweep(seeds, folder):
 
 def test_shards_take_the_steps_of_one_batch():
     script = "import conftest, jax; jax.config.update('jax_num_cpu_devices', 2)\n"
-    script += "import test_backends; test_backends.compare_shards()"
+    script += "from compiler import test_backends; test_backends.compare_shards()"
     subprocess.run(
         [sys.executable, "-W", "error::UserWarning", "-c", script],
         cwd=Path(__file__).parents[1],

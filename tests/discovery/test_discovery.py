@@ -14,6 +14,7 @@ from support import KEY, keys, random_mdp
 import jaxopts as jo
 from jaxopts.analysis import betweenness_centrality
 from jaxopts.discovery import betweenness, neighbour, random, small_world
+from jaxopts.discovery.shared import random_paths
 from jaxopts.graph.paths import path_policies
 
 ROOMS = jo.domains.four_rooms()
@@ -165,7 +166,7 @@ def test_tracing_the_key_the_exponent_or_the_world_changes_nothing():
 
 def test_a_large_map_gets_the_same_options_without_all_pairs(monkeypatch):
     shared = small_world(KEY, ROOMS, count=9)
-    monkeypatch.setitem(small_world.__wrapped__.__globals__, "_shares_tables", lambda *_: False)
+    monkeypatch.setattr(random_paths, "_shares_tables", lambda *_: False)
     for own in (
         small_world(KEY, ROOMS, count=9),
         jax.jit(lambda k: small_world(k, ROOMS, 2, 9))(KEY),

@@ -174,7 +174,7 @@ def test_a_duration_that_float32_cannot_resolve_is_infinite():
 
 
 @pytest.mark.parametrize("episodic", [True, False])
-def test_a_traced_goal_that_is_no_state_is_no_goal(episodic):
+def test_a_traced_goal_that_is_no_state_gives_nan(episodic):
     world = dataclasses.replace(jo.domains.open_grid(1, 3), episodic=episodic)
 
     def outcome(goal):
@@ -182,8 +182,7 @@ def test_a_traced_goal_that_is_no_state_is_no_goal(episodic):
         return jo.solve(world.task(goal)).values, run.total_reward
 
     values, totals = jax.vmap(outcome)(jnp.array([-1, -2, 3]))
-    np.testing.assert_allclose(values, -10, rtol=1e-5)
-    assert (totals == -100).all()
+    assert np.isnan(values).all() and np.isnan(totals).all()
 
 
 def test_a_traced_policy_takes_only_actions_and_has_no_derivative():

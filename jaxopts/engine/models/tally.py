@@ -7,11 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxopts.core.indexing import take
 from jaxopts.core.lockstep import unless_idle
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import EMPTY
-from jaxopts.core.pytrees import is_traced
+from jaxopts.core.pytrees import is_traced, take
 from jaxopts.core.types import Flag
 from jaxopts.engine.experience import Experience, Setting
 from jaxopts.planning.dynamics import spread
