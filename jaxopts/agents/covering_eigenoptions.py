@@ -15,7 +15,7 @@ from jaxopts.core.options.option_set import MAX_ROOM, from_tables
 from jaxopts.core.pytrees import checked_pytree
 from jaxopts.core.types import Count, PyTree, Rate, Scalar
 from jaxopts.engine.experience import Experience, Setting
-from jaxopts.engine.models.tally import Tally, empty_step_tally, with_step
+from jaxopts.engine.models.tally import Tally, empty_tally, with_step
 
 MAX_INTERVAL = MAX_SWEEPS = 2**15
 MAX_ENTRIES = 2**28
@@ -94,7 +94,7 @@ class CoveringEigenoptions(ExploringQ):
             options=OptionSet.room(self.count, states, actions),
             representation=jnp.zeros((states, states), setting.q.dtype),
             _found=jnp.int32(0),
-            _tally=empty_step_tally(setting),
+            _tally=empty_tally(setting.available, setting),
             _trail=jnp.zeros((self.interval + 1, 2), jnp.int32),
             _length=jnp.int32(0),
         )

@@ -139,19 +139,19 @@ def test_more_end_states_than_places_leave_the_estimate_unbiased(monkeypatch):
         policy=np.zeros((1, 60), int),
         termination=np.ones((1, 60)),
     )
-    setting = setting_of(mdp, options)
-    model = tally.empty_tally(np.ones((60, 1), bool), 0, setting)
-    assert model._ends.size == 60 * 32
+    setting = dataclasses.replace(setting_of(mdp, options), outcomes=1)
+    model = tally.empty_tally(np.ones((60, 2), bool), setting)
+    assert model._ends.size == 60 * 2 * 32
 
     def transition(key):
         def add(model, sample):
-            experience = types.SimpleNamespace(state=0, slot=0, reward=0, finished=jnp.bool_(True))
+            experience = types.SimpleNamespace(state=0, slot=1, reward=0, finished=jnp.bool_(True))
             vars(experience).update(terminated=jnp.bool_(False), duration=jnp.int32(1), discount=1)
             experience.next_state, experience.draws = sample
             return tally.record(model, experience)[0], None
 
         samples = jnp.tile(jnp.arange(60), 5), jax.random.uniform(key, (300, 2))
-        return jax.lax.scan(add, model, samples)[0].option_model().transition[0, 0]
+        return jax.lax.scan(add, model, samples)[0].option_model().transition[0, 1]
 
     found = jax.jit(jax.vmap(transition))(keys(400))
     np.testing.assert_allclose(found.sum(axis=1), 1, rtol=1e-5)

@@ -16,7 +16,6 @@ from jaxopts.engine.models.tally import (
     UNAVAILABLE,
     Tally,
     carried_over,
-    empty_step_tally,
     empty_tally,
     on_probation,
     record,
@@ -36,22 +35,15 @@ class DynaMemory:
     """The table `q` [S, M], and the samples that it is planned on."""
 
     q: jax.Array
-    # The actions', and if there are options, theirs. So an action's backup has the same bits with
-    # any set, and with none.
-    _tallies: tuple[Tally, ...]
+    _tally: Tally
     _values: jax.Array  # [S] V
     _is_seen: jax.Array  # [S] whether a step was taken from each state
     _seen: jax.Array  # [S + 1] those states, in order
     _count: jax.Array  # their number
 
-    @property
-    def _actions(self) -> int:
-        return self._tallies[0]._counts.shape[-1]
-
     def option_model(self) -> OptionModel:
         """The estimated model of every slot, in which one that was never tried is unavailable."""
-        parts = [tally.option_model() for tally in self._tallies]
-        model = jax.tree.map(lambda *tables: jnp.concatenate(tables, axis=1), *parts)
+        model = self._tally.option_model()
         return dataclasses.replace(model, available=model.available & (self.q > -jnp.inf))
 
 
@@ -77,11 +69,10 @@ class DynaQ(SlotRates):
     def init(self, setting: Setting) -> DynaMemory:
         """Q starts at 0, and there are no samples."""
         states, actions = setting.available.shape
-        offered = setting.q[:, actions:] > -jnp.inf
-        options = [empty_tally(offered, 0, setting)] if offered.size else []
+        sampled = jnp.hstack([setting.available, setting.q[:, actions:] > -jnp.inf])
         return DynaMemory(
             q=setting.q,
-            _tallies=(empty_step_tally(setting), *options),
+            _tally=empty_tally(sampled, setting),
             _values=jnp.zeros(states, setting.q.dtype),
             _is_seen=jnp.zeros(states, bool),
             _seen=jnp.zeros(states + 1, jnp.int32),
@@ -91,18 +82,15 @@ class DynaQ(SlotRates):
     def resume(self, memory: DynaMemory, setting: Setting) -> DynaMemory:
         """Keeps the values and the samples, but for those that a new option or γ makes wrong."""
         table = reset_fresh_slots(memory.q, setting.q, setting)
-        empty, *of_options = self.init(setting)._tallies
-        fresh = None if setting.fresh is None else setting.fresh[memory._actions :]
-        steps = on_probation(carried_over(memory._tallies[0], empty, None), setting.changed)
-        tallies = steps, *(carried_over(memory._tallies[1], each, fresh) for each in of_options)
-        values = jax.vmap(state_value)(table)
-        return dataclasses.replace(memory, q=table, _tallies=tallies, _values=values)
+        tally = carried_over(memory._tally, self.init(setting)._tally, setting.fresh)
+        tally, values = on_probation(tally, setting.changed), jax.vmap(state_value)(table)
+        return dataclasses.replace(memory, q=table, _tally=tally, _values=values)
 
     def choose(
         self, memory: DynaMemory, state: jax.Array, draws: jax.Array, step: jax.Array
     ) -> jax.Array:
         """An ε-greedy choice, with ties broken at random."""
-        return self._epsilon_greedy(memory.q[state], memory._actions, draws, step)
+        return self._epsilon_greedy(memory.q[state], memory._tally._actions, draws, step)
 
     def update(self, memory: DynaMemory, experience: Experience) -> DynaMemory:
         """Learns as `MacroQ` does, adds to the model, and backs up some tried pairs at random."""
@@ -113,7 +101,7 @@ class DynaQ(SlotRates):
         def look_ahead(turn: jax.Array, tables: tuple[jax.Array, jax.Array]) -> tuple:
             first, second = threefry(words, turn, 0)
             state = memory._seen[below(first, memory._count)]
-            return _backed_up(memory._tallies, *tables, state, uniform(second), experience.duration)
+            return _backed_up(memory._tally, *tables, state, uniform(second), experience.duration)
 
         backups, tables = jnp.asarray(self.backups, jnp.int32), (memory.q, memory._values)
         table, values = jax.lax.fori_loop(jnp.int32(0), backups, look_ahead, tables)
@@ -122,20 +110,16 @@ class DynaQ(SlotRates):
 
 def _observed(memory: DynaMemory, experience: Experience) -> DynaMemory:
     """The memory with a step's samples, and with V brought up to date where Q has just changed."""
-    (steps, *options), values, state = memory._tallies, memory._values, experience.last.state
-    slot = experience.slot - memory._actions
-    ended = dataclasses.replace(
-        experience, slot=slot.clip(0), finished=experience.finished & (slot >= 0)
-    )
+    tally = with_step(memory._tally, experience, experience.last.discount)
+    if memory.q.shape[1] > tally._actions:
+        tally = record(tally, experience, experience.slot >= tally._actions)[0]
+    values, state = memory._values, experience.last.state
     for start in (experience.state, *(span.state for span in experience.spans[:-1])):
         values = values.at[start].set(state_value(memory.q[start]))
     is_new = (experience.duration > 0) & ~memory._is_seen[state]
     return dataclasses.replace(
         memory,
-        _tallies=(
-            with_step(steps, experience, experience.last.discount),
-            *(record(tally, ended)[0] for tally in options),
-        ),
+        _tally=tally,
         _values=values,
         _is_seen=memory._is_seen.at[state].set(memory._is_seen[state] | is_new),
         _seen=memory._seen.at[memory._count].set(state),
@@ -144,7 +128,7 @@ def _observed(memory: DynaMemory, experience: Experience) -> DynaMemory:
 
 
 def _backed_up(
-    tallies: tuple[Tally, ...],
+    tally: Tally,
     q: jax.Array,
     values: jax.Array,
     state: jax.Array,
@@ -152,19 +136,10 @@ def _backed_up(
     duration: jax.Array,
 ) -> tuple[jax.Array, jax.Array]:
     """Q and V after Q(s, o) ← R(s, o) + Σ P(s, o, s′) V(s′), for a random tried slot of a state."""
-    row, actions = q[state], tallies[0]._counts.shape[1]
-    counts = jnp.concatenate([tally._counts[state] for tally in tallies])
+    row, counts = q[state], tally._counts[state]
     tried = (counts > 0) & (counts != UNAVAILABLE) & (row > -jnp.inf)
     slot = epsilon_greedy(jnp.where(tried, row, -jnp.inf), 1, jnp.stack([0 * draw, draw]))
-    total = _total(tallies[0], (state, jnp.minimum(slot, actions - 1)), values)
-    for tally in tallies[1:]:
-        option = _total(tally, (state, jnp.maximum(slot - actions, 0)), values)
-        total = jnp.where(slot < actions, total, option)
+    total = tally._rewards[state, slot] + summed_values(tally, (state, slot), values)
     changes = (jnp.arange(len(row)) == slot) & tried & (duration > 0)
     row = jnp.where(changes, total / counts[slot].clip(1).astype(row.dtype), row)
     return q.at[state].set(row), values.at[state].set(state_value(row))
-
-
-def _total(tally: Tally, pair: tuple[jax.Array, jax.Array], values: jax.Array) -> jax.Array:
-    """The sum of r + γ^k V(s′) over a pair's samples."""
-    return tally._rewards[pair] + summed_values(tally, pair, values)

@@ -116,7 +116,7 @@ class Optimist(abc.ABC):
     def init(self, setting: Setting) -> ModelMemory:
         """Every pair is unknown, and worth V_max = R_max / (1 − γ)."""
         q = setting.q
-        model = empty_tally(q > -jnp.inf, setting.available.shape[1], setting)
+        model = empty_tally(q > -jnp.inf, setting)
         reward = jnp.asarray(self._max_reward(setting), q.dtype)
         # Where all rewards are negative, the best that can happen is an episode of one step.
         max_value = jnp.maximum(reward, _quotient(reward, jnp.maximum(1 - setting.discount, 1e-7)))

@@ -88,13 +88,14 @@ class Tally:
         )
 
 
-def empty_tally(offered: jax.Array, actions: int, setting: Setting) -> Tally:
-    """No samples of the slots [S, M] that are `offered`, of which the first are `actions`."""
+def empty_tally(offered: jax.Array, setting: Setting) -> Tally:
+    """No samples of the slots [S, M] that are `offered`, which may be the actions alone."""
     (states, slots), outcomes, real = offered.shape, setting.outcomes, setting.q.dtype
-    places = outcomes if actions else 1
+    # An action's sum has the same order with any set of options, and with none.
+    actions, places, block = setting.available.shape[1], outcomes, outcomes if outcomes <= 8 else 4
     if slots > actions:
         places = max(places, min(states, max(_FEWEST_PLACES, _SPARE_PLACES // offered.size)))
-    block = outcomes if actions and places == outcomes <= 8 else 4
+        block = max(block, 4)
     if offered.size * places > MAX_PLACES:
         raise ValueError(
             f"a model of {offered.size:,} pairs with {places:,} end states each is past the limit "
@@ -112,11 +113,6 @@ def empty_tally(offered: jax.Array, actions: int, setting: Setting) -> Tally:
         _actions=actions,
         _outcomes=outcomes,
     )
-
-
-def empty_step_tally(setting: Setting) -> Tally:
-    """No samples of any action that the MDP allows, whether or not it is on offer."""
-    return empty_tally(setting.available, setting.available.shape[1], setting)
 
 
 def record(tally: Tally, experience: Experience, wanted: Flag = True) -> tuple[Tally, jax.Array]:
