@@ -142,8 +142,8 @@ CONTENDERS = (
     Contender("covering", "count", (2, 4, 8)),
     Contender("successor", "count", (2, 4, 8)),
     Contender("diffusion", "t", (4, 16, 64)),
-    # Each nested set would need a compilation.
     Contender("louvain", "resolution", (0.05, 0.3, 1.0), {"nested": False}),
+    Contender("louvain", "resolution", (0.05, 0.3, 1.0), suffix="-nested"),
     Contender("learnt-betweenness", "budget", (10**4, 10**5, 10**6)),
     Contender("reward-respecting", "bonus", (0.1, 1.0, 10.0), reads_goals=True),
     Contender("planning-time", "count", (2, 4, 8), reads_goals=True),
