@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxopts.core.checks import check_shape, naming
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.options.building import with_reserved_slots
@@ -120,6 +121,25 @@ def learner_of(agent: Agent[Memory]) -> Learner[Memory]:
             "if its room means something else, rename that"
         )
     return learner
+
+
+def learner_in(setting: Setting, agent: Agent[Memory]) -> Learner[Memory]:
+    """The learner that a run uses in a setting."""
+    settled = Learner(agent).with_setting(setting)
+    with naming("with_setting must return an agent"):
+        return learner_of(settled)
+
+
+def check_hooks(learner: Learner[Memory], memory: Memory, setting: Setting) -> None:
+    """Refuses an agent whose own options or greedy choices don't have the form of the contract."""
+    if learner.room:
+        own_options(memory, learner.room)
+    if "greedy_ranking" in learner.own:
+        ranking = jax.eval_shape(lambda: learner.greedy_ranking(memory))
+        check_shape("the result of greedy_ranking", ranking, setting.q.shape, "[S, M]")
+    if "greedy_slots" in learner.own:
+        slots = jax.eval_shape(lambda: learner.greedy_slots(memory))
+        check_shape("the result of greedy_slots", slots, setting.q.shape[:1], "[S]")
 
 
 def checked_inputs(mdp: MDP, agent: Agent[Memory], options: OptionSet | None) -> OptionSet:

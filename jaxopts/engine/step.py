@@ -15,7 +15,7 @@ from jaxopts.core.options.questions import form_of
 from jaxopts.core.pytrees import selected, unfoldable
 from jaxopts.core.streams import open_uniform, threefry, uniform
 from jaxopts.core.types import Flag, PyTree, Words
-from jaxopts.engine.agent import Agent, Learner, own_options
+from jaxopts.engine.agent import Agent, Learner, check_hooks, learner_in
 from jaxopts.engine.experience import Experience, Span, Step, setting_of
 from jaxopts.engine.repertoire import Repertoire, drawn
 from jaxopts.engine.state import Choice, RunState
@@ -206,6 +206,8 @@ class Simulator(NamedTuple):
         wanted = jnp.asarray(
             self.learner.interrupts(memory, stack[0].state, stack[0].slot, arrival)
         )
+        if wanted.ndim:
+            raise ValueError(f"interrupts must return one boolean, not the shape {[*wanted.shape]}")
         return wanted & (stack[1].pick == EMPTY) if stack[1:] else wanted
 
     def _noise(self, step: jax.Array) -> jax.Array | float:
@@ -226,7 +228,7 @@ def prepared(
     """A run's tables, and its state before the first step. `options` are from `with_room`."""
     mdp, options = unfoldable((mdp, options))
     setting = setting_of(mdp, options)
-    learner = Learner(Learner(agent).with_setting(setting))
+    learner = learner_in(setting, agent)
     simulator = Simulator(
         words=words,
         learner=learner,
@@ -238,8 +240,7 @@ def prepared(
         episode_limit=episode_limit,
     )
     zero, real, memory = jnp.int32(0), jnp.zeros((), mdp.discount.dtype), learner.init(setting)
-    if learner.room:
-        own_options(memory, learner.room)
+    check_hooks(learner, memory, setting)
     return simulator, RunState(
         memory=memory,
         position=simulator.new_start(zero),

@@ -20,7 +20,7 @@ from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.types import Key, PyTree
 from jaxopts.domains.domain import Domain
-from jaxopts.engine.agent import Agent, Learner, with_room
+from jaxopts.engine.agent import Agent, learner_in, with_room
 from jaxopts.engine.experience import Experience, Setting, setting_of
 from jaxopts.engine.log import Log
 from jaxopts.engine.recorder import Recorder
@@ -116,7 +116,7 @@ def _agent_checksum(agent: Agent, mdp: MDP, options: OptionSet, resumes: bool) -
     """That of an agent's own methods, without the run loop around them."""
 
     def methods(agent: Agent, setting: Setting, run: RunState, step: Experience) -> PyTree:
-        learner, memory = Learner(Learner(agent).with_setting(setting)), run.memory
+        learner, memory = learner_in(setting, agent), run.memory
         new_task = dataclasses.replace(setting, new_task=True)
         return [
             learner.init(setting),

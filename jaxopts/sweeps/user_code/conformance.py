@@ -18,7 +18,15 @@ from jaxopts.core.types import PyTree
 from jaxopts.discovery.shared.traits import traits_of
 from jaxopts.domains.built_in.four_rooms import four_rooms
 from jaxopts.domains.domain import Domain, dynamics_of
-from jaxopts.engine.agent import Agent, Learner, learner_of, own_options, table_of, with_room
+from jaxopts.engine.agent import (
+    Agent,
+    Learner,
+    check_hooks,
+    learner_in,
+    learner_of,
+    table_of,
+    with_room,
+)
 from jaxopts.engine.contract import check_pytree
 from jaxopts.engine.experience import Step, idle_experience, setting_of
 from jaxopts.engine.learn import learn
@@ -69,7 +77,7 @@ def _are_equal(first: OptionSet, second: object) -> bool:
 
 def check_agent(agent: Agent) -> None:
     """Raises a ValueError unless `agent` keeps the contract of `jo.agents.Agent`."""
-    learner = learner_of(agent)
+    learner_of(agent)
     check_pytree("an agent", agent)
     # Each state lacks another slot, so that no fixed answer is right.
     available, ones = np.eye(3, 4) + np.eye(3, 4, 1) == 0, np.ones((3, 4, 1), np.float32)
@@ -81,13 +89,14 @@ def check_agent(agent: Agent) -> None:
         discount=0.9,
     )
     options = with_room(agent, mdp, no_options(mdp))
+    setting = setting_of(mdp, options)
+    with calling_users_code("with_setting(setting)"):
+        learner = learner_in(setting, agent)
     with calling_users_code("init(setting)"):
-        setting = setting_of(mdp, options)
-        learner = Learner(learner.with_setting(setting))
         memory = jax.jit(lambda learner, setting: learner.init(setting))(learner, setting)
+    with calling_users_code("a check of its optional parts"):
+        check_hooks(learner, memory, setting)
         ranking = learner.greedy_ranking(memory)
-    if learner.room:
-        own_options(memory, learner.room)
     if getattr(ranking, "shape", None) != (3, 4 + options.width):
         raise ValueError("init must return the table [S, M], or a pytree with it as its field q")
     _check_choose(learner, memory, np.hstack([available, np.asarray(ranking)[:, 4:] > -np.inf]))
