@@ -25,6 +25,8 @@ Function = Callable[..., Any]
 
 NONE, GYM, OBJECT = "none", "gym:", "object:"
 
+_NEW_WORD = re.compile(r"(?<=[a-z\d])(?=[A-Z])|\B(?=[A-Z][a-z])")  # "UCBVI" is one word
+
 
 class Registry(dict[str, Function]):
     """The built-in functions of one `kind`, by name. A user's own is a `module:attribute`."""
@@ -47,7 +49,7 @@ def _classes_in(package: ModuleType) -> dict[str, Function]:
     """A package's own classes, by their names in specs, such as "macro-q" for `MacroQ`."""
     members = {name: getattr(package, name) for name in package.__all__}
     return {
-        re.sub(r"\B([A-Z])", r"-\1", name).lower(): member
+        _NEW_WORD.sub("-", name).lower(): member
         for name, member in members.items()
         if member.__module__.startswith(package.__name__)
     }
