@@ -29,7 +29,7 @@ _BATCH_STATES = 2**17
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Traits:
+class BackupTraits:
     """What value iteration must know of a backup to bound its error.
 
     Attributes:
@@ -100,11 +100,11 @@ class StepBackup:
         """Whether each action loses any mass at all, shaped like `reward`."""
         return (self.endings() > 0) | (self.mdp.discount < 1)
 
-    def traits(self) -> Traits:
+    def traits(self) -> BackupTraits:
         """The facts about this backup."""
         mdp, means = self.mdp, self.dynamics.reward.T
         gains = jnp.where(mdp.available, (mdp.probabilities * mdp.rewards.clip(0)).sum(axis=-1), 0)
-        return Traits(
+        return BackupTraits(
             modulus=mdp.discount * jnp.maximum(1, self.dynamics.masses.max()),
             conserving=~mdp.terminates.any(),
             largest_reward=abs(means).max(),
@@ -145,7 +145,7 @@ class StackBackup(StepBackup):
             len(values) :
         ]
 
-    def traits(self) -> Traits:
+    def traits(self) -> BackupTraits:
         """The facts about this backup, in which each level adds its own rounding."""
         traits = super().traits()
         return dataclasses.replace(traits, rounding=traits.rounding * self.depth, block=4)
@@ -181,11 +181,11 @@ class ModelBackup:
         """Whether each slot loses more mass than rounding its row can, shaped like `reward`."""
         return self.model.transition.sum(axis=-1) < 1 - 4 * jnp.finfo(self.reward.dtype).eps
 
-    def traits(self) -> Traits:
+    def traits(self) -> BackupTraits:
         """The facts about this backup."""
         reward, masses = self.model.reward, self.model.transition.sum(axis=-1)
         rounding = _rounding(reward.dtype, len(reward))
-        return Traits(
+        return BackupTraits(
             # The allowance covers rounding in the sum, so that γ = 1 can't pass for less.
             modulus=masses.max() * (1 + rounding),
             conserving=jnp.bool_(False),

@@ -37,7 +37,7 @@ _STATES_AT_ONCE, _SLOTS_AT_ONCE = 4, 16
 """What one pass over a row takes in."""
 
 
-class Choices(NamedTuple):
+class OrderedChoices(NamedTuple):
     """A task's choices, with the states in an `order` [S] that suits elimination.
 
     Attributes:
@@ -53,7 +53,7 @@ class Choices(NamedTuple):
     discount: jax.Array
 
 
-def choices_of(mdp: MDP, options: OptionSet) -> Choices:
+def choices_of(mdp: MDP, options: OptionSet) -> OrderedChoices:
     """States that many others lead to, such as the subgoals of options, come last."""
 
     def from_model(mdp: MDP, options: OptionSet) -> jax.Array:
@@ -70,13 +70,13 @@ def choices_of(mdp: MDP, options: OptionSet) -> Choices:
     columns = jnp.arange(outcomes.shape[-1], dtype=order.dtype).at[:states].set(order)
     start = jnp.pad(mdp.start[order], (0, len(columns) - states))
     first = _first(links[order][:, columns])
-    return Choices(order, outcomes[order][..., columns], first, start, mdp.discount)
+    return OrderedChoices(order, outcomes[order][..., columns], first, start, mdp.discount)
 
 
-def greedy_value(choices: Choices, q: jax.Array) -> jax.Array:
+def greedy_value(choices: OrderedChoices, q: jax.Array) -> jax.Array:
     """The mean value at the starts of the `best_chances` in q [S, M]; at γ = 1 maybe not finite."""
 
-    def by_solving(choices: Choices, q: jax.Array) -> jax.Array:
+    def by_solving(choices: OrderedChoices, q: jax.Array) -> jax.Array:
         order, outcomes, _, start, discount = choices
         transition, start = outcomes[..., : len(q)], start[: len(q)]
         values = policy_values(_reward(outcomes), transition, best_chances(q[order]), discount)
@@ -114,7 +114,7 @@ def _reward(outcomes: jax.Array) -> jax.Array:
     return gain - jnp.where(outcomes[..., _ENDLESS_LOSS] > 0, jnp.inf, outcomes[..., _LOSS])
 
 
-def _greedy_value(choices: Choices, q: jax.Array) -> jax.Array:
+def _greedy_value(choices: OrderedChoices, q: jax.Array) -> jax.Array:
     order, outcomes, first, start, _ = choices
 
     def row(state: jax.Array) -> tuple[jax.Array, jax.Array]:

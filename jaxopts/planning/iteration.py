@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
-from jaxopts.planning.backups import Estimate, Traits
+from jaxopts.planning.backups import BackupTraits, Estimate
 
 Sweep = Callable[[Estimate], Estimate]
 _Series = tuple[jax.Array, jax.Array, jax.Array]  # a sum, its last term, and their number
@@ -73,7 +73,11 @@ class _History(NamedTuple):
 
 
 def iterate(
-    sweep: Sweep, start: Estimate, traits: Traits, tolerance: Tolerance, max_iterations: jax.Array
+    sweep: Sweep,
+    start: Estimate,
+    traits: BackupTraits,
+    tolerance: Tolerance,
+    max_iterations: jax.Array,
 ) -> Progress:
     """Sweeps until each value has stopped changing, but for the tolerance or for rounding.
 
@@ -126,7 +130,7 @@ def iterate(
     return jax.lax.while_loop(unfinished, block, (first, history))[0]
 
 
-def verdict(progress: Progress, traits: Traits) -> tuple[jax.Array, jax.Array]:
+def verdict(progress: Progress, traits: BackupTraits) -> tuple[jax.Array, jax.Array]:
     """Whether the iteration converged, and a bound on its distance from the fixed point."""
     contracts = traits.modulus < 1
     # Without discounting, values that grow without end stop changing once rounding eats rewards.
@@ -169,7 +173,7 @@ def _neumann_series(
     return jnp.where(abs(term).max() <= 1e-6 * scale, total, jnp.nan)
 
 
-def _extrapolated(progress: Progress, traits: Traits) -> Estimate:
+def _extrapolated(progress: Progress, traits: BackupTraits) -> Estimate:
     """Adds at once the change that all values are sure to make yet (MacQueen 1966).
 
     Where no episode ends, plain sweeps spend most of their time on this common drift.

@@ -22,7 +22,7 @@ from jaxopts.engine.rollout import Following
 from jaxopts.engine.run import MAX_STEPS
 from jaxopts.engine.state import RunState, current_options, greedy_chances, greedy_ranking
 from jaxopts.engine.step import prepared
-from jaxopts.planning.elimination import Choices, choices_of, greedy_value
+from jaxopts.planning.elimination import OrderedChoices, choices_of, greedy_value
 from jaxopts.planning.nodes import Nodes, nodes_of
 from jaxopts.planning.option_model import model_entries
 from jaxopts.planning.solve import evaluate_by_nodes
@@ -32,7 +32,7 @@ MAX_ROLLOUTS = 4096
 _MAX_DENSE_STATES, _MAX_NESTED_ENTRIES = 512, 2**24
 """Up to here it is quicker to model the choices once than to sweep at every point."""
 
-_Problem = tuple[MDP, OptionSet | Choices]
+_Problem = tuple[MDP, OptionSet | OrderedChoices]
 
 
 @checked_pytree
@@ -66,13 +66,13 @@ class Greedy:
         mdp, choices = problem
         if isinstance(choices, OptionSet):
             choices = self._modelled(mdp, current_options(state, choices))
-        if isinstance(choices, Choices):
+        if isinstance(choices, OrderedChoices):
             return {"greedy_value": greedy_value(choices, greedy_ranking(state))}
         plan = evaluate_by_nodes(mdp, greedy_chances(state), choices, self._nodes)
         value = (mdp.start * jnp.where(mdp.start > 0, plan.values, 0)).sum()
         return {"greedy_value": jnp.where(plan.converged | (value == -jnp.inf), value, jnp.nan)}
 
-    def _modelled(self, mdp: MDP, options: OptionSet) -> OptionSet | Choices:
+    def _modelled(self, mdp: MDP, options: OptionSet) -> OptionSet | OrderedChoices:
         needs_model = form_of(options).nested and self._nodes is None
         return choices_of(mdp, options) if needs_model or _is_small(mdp, options) else options
 

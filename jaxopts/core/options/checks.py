@@ -8,13 +8,13 @@ import numpy as np
 
 from jaxopts.core.checks import check_shape, refuse_where
 from jaxopts.core.mdp import SUM_TOLERANCE
-from jaxopts.core.options.tables import Tables
+from jaxopts.core.options.tables import OptionTables
 from jaxopts.core.pytrees import as_array, common_type, is_traced
 
 PLACE = ("option", "state")
 
 
-def checked_tables(initiation: jax.Array, policy: Any, termination: Any) -> Tables:
+def checked_tables(initiation: jax.Array, policy: Any, termination: Any) -> OptionTables:
     """Flat tables with a row for each option."""
     if initiation.ndim != 2 or not initiation.shape[1]:
         raise ValueError(f"initiation must have the shape [O, S], not {list(initiation.shape)}")
@@ -29,16 +29,16 @@ def checked_tables(initiation: jax.Array, policy: Any, termination: Any) -> Tabl
         if policy.shape[:2] != initiation.shape or not policy.shape[2]:
             wanted = "[O, S, A] = [{}, {}, A]".format(*initiation.shape)
             raise ValueError(f"policy must have the shape {wanted}, not {list(policy.shape)}")
-        return Tables(_chances(policy), termination)
+        return OptionTables(_chances(policy), termination)
     check_shape("policy", policy, initiation.shape, "[O, S]")
     if is_traced(policy):
-        return Tables(_actions(policy), termination)
+        return OptionTables(_actions(policy), termination)
     valid = (policy >= 0) & (policy < np.int64(2**31)) & (policy == policy.round())
     refuse_where(~valid, policy, PLACE, "policy {} is not an action")
-    return Tables(as_array(policy, np.int32), termination)
+    return OptionTables(as_array(policy, np.int32), termination)
 
 
-def check_entries(tables: Tables, rows: jax.Array, actions: int) -> None:
+def check_entries(tables: OptionTables, rows: jax.Array, actions: int) -> None:
     """Refuses a concrete policy that names neither an action nor a callee."""
     if tables.stochastic or is_traced(tables.policy, tables.nesting, rows):
         return

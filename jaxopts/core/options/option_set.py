@@ -23,7 +23,7 @@ from jaxopts.core.checks import (
 from jaxopts.core.options.checks import PLACE, check_entries, checked_tables
 from jaxopts.core.options.file import read_options, write_options
 from jaxopts.core.options.menus import build_menu, initiation_of
-from jaxopts.core.options.tables import EMPTY, Nesting, Tables, alike, calling, joined
+from jaxopts.core.options.tables import EMPTY, Nesting, OptionTables, alike, calling, joined
 from jaxopts.core.pytrees import (
     as_array,
     as_given,
@@ -54,7 +54,7 @@ class OptionSet:
     # Options share the T rows of the policy and termination tables. Path options have a row for
     # each target, which doesn't depend on the key, so a batch of random sets holds it once.
     _rows: jax.Array  # [O]
-    _policy: jax.Array  # with `_termination` and `_nesting`, its `Tables`
+    _policy: jax.Array  # with `_termination` and `_nesting`, its `OptionTables`
     _termination: jax.Array
     _primitives: jax.Array  # broadcasts to [S, A]
     _actions: int | None = dataclasses.field(metadata={"static": True})
@@ -261,8 +261,8 @@ class OptionSet:
         )
 
     @property
-    def _tables(self) -> Tables:
-        return Tables(self._policy, self._termination, self._nesting)
+    def _tables(self) -> OptionTables:
+        return OptionTables(self._policy, self._termination, self._nesting)
 
     def _by_option(self, table: jax.Array) -> jax.Array:
         return jnp.take_along_axis(table, self._rows[..., None], axis=-2)
@@ -306,7 +306,7 @@ def padded(options: OptionSet, width: int, count: int, policies: int) -> OptionS
     return unchecked_replace(options, menu=menu, _rows=rows, **_fields(tables))
 
 
-def _fields(tables: Tables) -> dict[str, Any]:
+def _fields(tables: OptionTables) -> dict[str, Any]:
     return {f"_{name}": value for name, value in tables._asdict().items()}
 
 

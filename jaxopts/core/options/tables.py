@@ -40,7 +40,7 @@ class Nesting:
     most: int = dataclasses.field(metadata={"static": True})
 
 
-class Tables(NamedTuple):
+class OptionTables(NamedTuple):
     """The policies, β [T, S], which is boolean if it is never left to chance, and any calls."""
 
     policy: jax.Array
@@ -62,18 +62,18 @@ class Tables(NamedTuple):
         """Whether all options are deterministic and flat."""
         return not (self.stochastic or self.nesting)
 
-    def rows(self, which: Any) -> "Tables":
+    def rows(self, which: Any) -> "OptionTables":
         """Some rows, whose callees keep their numbers."""
         return jax.tree.map(lambda table: table[which], self)
 
 
-def alike(parts: Sequence[Tables], actions: int | None) -> list[Tables]:
+def alike(parts: Sequence[OptionTables], actions: int | None) -> list[OptionTables]:
     """The same tables in one form: all stochastic if any is, and all nested if any is."""
     nestings = [part.nesting for part in parts if part.nesting]
     depth, most = (max((getattr(n, k) for n in nestings), default=0) for k in ("depth", "most"))
     floats = [part.policy.dtype for part in parts if part.stochastic]
 
-    def converted(part: Tables) -> Tables:
+    def converted(part: OptionTables) -> OptionTables:
         policy, termination, nesting = part
         if nestings:
             nesting = unchecked_replace(nesting or _no_calls(termination), depth=depth, most=most)
@@ -84,12 +84,12 @@ def alike(parts: Sequence[Tables], actions: int | None) -> list[Tables]:
                 )
             gap = actions + most - policy.shape[-1]
             policy = jnp.pad(policy.astype(common_type(*floats)), ((0, 0), (0, 0), (0, gap)))
-        return Tables(policy, termination, nesting)
+        return OptionTables(policy, termination, nesting)
 
     return [*map(converted, parts)]
 
 
-def joined(first: Tables, second: Tables, actions: int | None) -> Tables:
+def joined(first: OptionTables, second: OptionTables, actions: int | None) -> OptionTables:
     """The rows of one, and then those of the other."""
     first, second = alike([first, second], actions)
     if second.nesting:
@@ -101,8 +101,12 @@ def joined(first: Tables, second: Tables, actions: int | None) -> Tables:
 
 
 def calling(
-    own: Tables, lower: Tables, rows: jax.Array, initiation: jax.Array, actions: int | None
-) -> Tables:
+    own: OptionTables,
+    lower: OptionTables,
+    rows: jax.Array,
+    initiation: jax.Array,
+    actions: int | None,
+) -> OptionTables:
     """Some flat tables whose callees are the `rows` [n] of `lower`, which start as given [n, S]."""
     if lower.depth == MAX_DEPTH:
         raise ValueError(f"options can be nested to a depth of {MAX_DEPTH}, and no more")

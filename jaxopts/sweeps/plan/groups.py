@@ -23,7 +23,7 @@ from jaxopts.engine.transfer import Goals
 from jaxopts.sweeps.plan.experiment import Config, Experiment
 from jaxopts.sweeps.plan.inputs import Inputs, tasks_of, with_steps
 from jaxopts.sweeps.plan.recordings import RecordShapes, record_shapes
-from jaxopts.sweeps.plan.sources import Source, source_of, tuned_source
+from jaxopts.sweeps.plan.sources import SetSource, source_of, tuned_source
 from jaxopts.sweeps.spec.calls import Call, OwnCall
 from jaxopts.sweeps.spec.reading import Spec
 from jaxopts.sweeps.user_code.conformance import agent_shapes, check_compiles, check_varying
@@ -55,7 +55,7 @@ class Group:
     goals: np.ndarray
     later_goals: Goals | None
     records: RecordShapes
-    sources: tuple[Source, ...]
+    sources: tuple[SetSource, ...]
     agent_shape: str
     run_bytes: int
     paddable: bool
@@ -97,7 +97,7 @@ def groups_of(inputs: Inputs) -> list[Group]:
     return _sharing_compilations(groups, experiment)
 
 
-def _source(inputs: Inputs, part: Call, config: Config, world: Domain) -> Source:
+def _source(inputs: Inputs, part: Call, config: Config, world: Domain) -> SetSource:
     spec, example = inputs.experiment.spec, inputs.examples.get(config.key_of(part))
     source = source_of(with_steps(part, spec), world, example, spec.backend)
     if not source.traits.tuned:
@@ -132,7 +132,7 @@ def _group(
     experiment: Experiment,
     numbers: list[int],
     world: Domain,
-    sources: tuple[Source, ...],
+    sources: tuple[SetSource, ...],
     agent_shape: str,
 ) -> Group:
     first, spec = experiment.configs[numbers[0]], experiment.spec
@@ -193,7 +193,7 @@ def _sharing_compilations(groups: list[Group], experiment: Experiment) -> list[G
     return [padded.get(group, group) for group in groups]
 
 
-def blank_union(world: Domain, sources: Sequence[Source]) -> OptionSet:
+def blank_union(world: Domain, sources: Sequence[SetSource]) -> OptionSet:
     """A set with the shape of a run's union."""
     sizes = [(source.example.num_options, source.example.width) for source in sources]
     return blank_options(world.dynamics, *np.sum(sizes, axis=0).tolist())

@@ -37,7 +37,7 @@ Sharing = Literal["set", "tables", "nothing"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
-class Source:
+class SetSource:
     """One set for all runs, which is `example`. Other sources have only its shapes, or a guess."""
 
     example: OptionSet
@@ -79,7 +79,7 @@ class _Method:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
-class _OnDevice(Source):
+class _OnDevice(SetSource):
     method: _Method
 
     def draw(self, keys: np.ndarray, goals: np.ndarray, varying: Varying) -> OptionSet:
@@ -94,7 +94,7 @@ class _OnDevice(Source):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
-class _OnHost(Source):
+class _OnHost(SetSource):
     """Draws each distinct set once, outside `jit`, so that sets may differ in size."""
 
     method: _Method
@@ -123,7 +123,7 @@ class _OnHost(Source):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
-class _Tuned(Source):
+class _Tuned(SetSource):
     """Sets for one agent, from each half of the goals. A run gets the first that lacks its goal."""
 
     agent: Call
@@ -152,13 +152,13 @@ def run_words(seed: int, stream: int, part: int, task: ArrayLike, index: ArrayLi
     return np.stack(threefry_rounds(*stream_key, *counters), axis=-1)
 
 
-def source_of(call: Call, world: Domain, example: OptionSet | None, backend: Backend) -> Source:
+def source_of(call: Call, world: Domain, example: OptionSet | None, backend: Backend) -> SetSource:
     """The source of a part, whose arguments it checks. `example` is a set of it, or None."""
     if isinstance(call, GivenSet):
-        return Source(example=jax.device_get(fit_options(world.dynamics, call.options)))
+        return SetSource(example=jax.device_get(fit_options(world.dynamics, call.options)))
     traits, method = call.traits, _Method(call, world, backend)
     if traits.one_set_per == "sweep":
-        return Source(example=jax.device_get(example or method.one(_NO_WORDS, {})))
+        return SetSource(example=jax.device_get(example or method.one(_NO_WORDS, {})))
     if traits.traced and traits.one_set_per == "run":
         varying = {name: call.arguments[name] for name in traits.varying if name in call.arguments}
         for name, value in varying.items():
@@ -172,7 +172,7 @@ def source_of(call: Call, world: Domain, example: OptionSet | None, backend: Bac
     return _OnHost(example=jax.device_get(guess), traits=traits, method=method)
 
 
-def tuned_source(source: Source, agent: Call, later_goals: Goals | None) -> Source:
+def tuned_source(source: SetSource, agent: Call, later_goals: Goals | None) -> SetSource:
     """The source of a `tuned` method for an agent, which sees no goal that its runs will have."""
     assert isinstance(source, _OnHost)
     call, world, backend = source.method.call, source.method.world, source.method.backend
