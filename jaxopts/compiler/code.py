@@ -229,7 +229,7 @@ class Code:
         return [self.number(operand, dtype).widened(width) for operand in operands]
 
     def local(self, kind: str) -> str:
-        """The address of room on the stack, which starts as zeros."""
+        """The address of memory on the stack, which starts as zeros."""
         name = f"%v{next(self._numbers)}"
         self._locals += [f"{name} = alloca {kind}", f"store {kind} zeroinitializer, ptr {name}"]
         return name
@@ -287,10 +287,12 @@ def intrinsic(name: str, *operands: Any, flag: str = "") -> Value:
     code = next(operand.code for operand in operands if isinstance(operand, Value))
     first, *_ = values = code.alike(*operands)
     suffix = f"{'f' if first.dtype.kind == 'f' else 'i'}{8 * first.dtype.itemsize}"
-    function = f"{first.type} @llvm.{name}.{f'v{first.width}' * (first.width > 1)}{suffix}"
-    types = ", ".join([first.type] * len(values) + ["i1"] * bool(flag))
+    suffix = f"v{first.width}{suffix}" if first.width > 1 else suffix
+    function = f"{first.type} @llvm.{name}.{suffix}"
+    types, arguments = ", ".join(value.type for value in values), ", ".join(map(str, values))
+    if flag:
+        types, arguments = f"{types}, i1", f"{arguments}, i1 {flag}"
     code.declarations[f"declare {function}({types})"] = None
-    arguments = ", ".join([*map(str, values), *[f"i1 {flag}"] * bool(flag)])
     return code.value(first.dtype, first.width, f"call {function}({arguments})")
 
 

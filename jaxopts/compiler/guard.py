@@ -66,7 +66,8 @@ def _is_repeatable(results: Results, compute: Callable[..., Results], steps: int
     judges: list[tuple[str, Any]] = []
     with contextlib.suppress(RuntimeError):  # JAX_PLATFORMS may leave the CPU out
         judges.append(("auto", jax.local_devices(backend="cpu")[0]))
-    judges += [("xla", None)] * (steps <= _MAX_XLA_STEPS or not judges)
+    if steps <= _MAX_XLA_STEPS or not judges:
+        judges.append(("xla", None))
     agreed = np.zeros(len(runs), bool)
     for backend, device in judges:
         with jax.default_device(device):

@@ -49,11 +49,11 @@ class _Window:
         self.array, self.sizes, self.code = array, sizes, array.code
         self.fits, corner = self.code.number(True, bool), []
         for axis, size in enumerate(sizes):
-            index, room = indices.get(axis, 0), array.shape[axis] - size
+            index, slack = indices.get(axis, 0), array.shape[axis] - size
             if isinstance(index, Value):
-                index, inside = clamped(index, room)
+                index, inside = clamped(index, slack)
                 self.fits &= inside
-            corner.append(index if room else 0)
+            corner.append(index if slack else 0)
         self.first, self.lane = ravel(self.code, corner, array.shape), self.code.current
         self.length = contiguous(array.shape, sizes)
 

@@ -81,8 +81,8 @@ class Lanes(Code):
         if shape[-1] > SMALL or not row_bytes % unit:
             return self.allocate(size, dtype)
         pitch = (row_bytes + -row_bytes % unit) // dtype.itemsize
-        room = self.allocate((size + SMALL) // shape[-1] * pitch, dtype)
-        return dataclasses.replace(room, size=size, padded=(shape, pitch))
+        buffer = self.allocate((size + SMALL) // shape[-1] * pitch, dtype)
+        return dataclasses.replace(buffer, size=size, padded=(shape, pitch))
 
     def advanced(self, pointer: str, dtype: np.dtype, count: Value | int) -> str:
         """The address that lies `count` elements after another. `count` is never negative."""

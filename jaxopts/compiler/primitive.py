@@ -156,7 +156,7 @@ def _batched(operands: Sequence[Any], dims: Sequence[int | None], **params: Any)
     pairs = list(zip(operands, dims, strict=True))
     size = next(operand.shape[dim] for operand, dim in pairs if dim is not None)
     axes = tuple(
-        (0,) * (dim is not None) + tuple(axis + 1 for axis in own)
+        (() if dim is None else (0,)) + tuple(axis + 1 for axis in own)
         for own, dim in zip(params["axes"], dims, strict=True)
     )
     moved = [operand if dim is None else jnp.moveaxis(operand, dim, 0) for operand, dim in pairs]

@@ -17,24 +17,34 @@ def trimmed(options: OptionSet) -> OptionSet:
 
 
 def in_a_usual_shape(options: OptionSet, actions: int) -> OptionSet:
-    """A concrete set in one of a few shapes, unless it is stochastic or nested, or has a room."""
-    if not options._tables.plain or options._room:
+    """A concrete set in one of a few shapes, unless it is stochastic or has a room."""
+    if options._tables.stochastic or options._room:
         return options
+    if nesting := options._nesting:
+        count = -(-max(options.num_options, len(options._policy)) // 64) * 64
+        nesting = unchecked_replace(nesting, depth=max(nesting.depth, 4), most=count)
+        options = unchecked_replace(options, _nesting=nesting)
+        return padded(options, -(-options.width // 16) * 16, count, count)
     menu, rows, policy, beta = jax.device_get(
         (trimmed(options).menu, options._rows, options._policy, options._termination)
     )
     used = np.setdiff1d(menu, [EMPTY])
-    width = -(-menu.shape[1] // 4) * 4 if menu.shape[1] != 1 else 1
-    count = len(used) and max(width, 16 * (len(used) > 4), 1 << (len(used) - 1).bit_length())
+    count = _at_least(len(used), (0, 4, 16, 64))
+    width = _at_least(menu.shape[1], (0, 4) if count < 64 else (1, 8) if count > 64 else (8,))
     compact = from_tables(
         np.where(menu == EMPTY, EMPTY, np.searchsorted(used, menu)),
         np.arange(len(used)),
         policy[rows[used]].astype(np.min_scalar_type(-actions)),
-        beta[rows[used]].astype(np.float32 if count <= 32 else beta.dtype),
+        beta[rows[used]].astype(np.float32 if count <= 64 else beta.dtype),
         actions=actions,
         primitives=np.broadcast_to(options.primitives, (len(menu), actions)),
     )
     return padded(compact, width, count, count)
+
+
+def _at_least(size: int, usual: tuple[int, ...]) -> int:
+    """The first of the usual sizes that is enough, or past them a power of two."""
+    return next((each for each in usual if each >= size), 1 << (size - 1).bit_length())
 
 
 def shares_policies(batched: OptionSet) -> bool:
