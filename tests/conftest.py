@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 import gc
 import os
 import platform
@@ -8,6 +9,8 @@ import hypothesis
 import jax
 import loky
 import pytest
+from jax._src.interpreters import mlir
+from jaxlib.mlir import ir
 
 # Test processes and their workers share a GPU, if there is one.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -25,7 +28,7 @@ if platform.machine() == "x86_64":
     os.environ.setdefault("XLA_FLAGS", _QUICKLY)
 os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
 jax.config.update("jax_traceback_in_locations_limit", 0)
-gc.set_threshold(100_000)
+gc.set_threshold(500_000, 10, 1000)
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=20, database=None
@@ -45,8 +48,31 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(items):
-    """The guard's tests empty JAX's caches, so they run before anything is in them."""
-    items.sort(key=lambda item: item.path.name != "test_gpu_guard.py")
+    """The guard's tests empty JAX's caches, so they run before anything is in them.
+
+    The longest files come next, so that no process is still busy with one when the others are done.
+    """
+    first = ["test_gpu_guard", "leaderboard", "test_docs", "tour", "test_studies", "test_recovery"]
+    places = {stem: place for place, stem in enumerate(first)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(first)))
+
+
+def pytest_runtest_logfinish():
+    """What outlives a test is mostly in JAX's caches, which the collector need not search again."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _one_ir_context():
+    """JAX would load all of MLIR's dialects anew for each function that it lowers.
+
+    A lowering that starts inside another still needs a context of its own.
+    """
+    new, shared = mlir.make_ir_context, functools.cache(mlir.make_ir_context)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(mlir, "make_ir_context", lambda: new() if ir.Context.current else shared())
+        yield
 
 
 @pytest.fixture
