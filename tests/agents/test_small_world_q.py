@@ -133,6 +133,7 @@ def test_the_oldest_task_gives_way(second):
         assert len(policies) and (policies[:, 1:] == LEFT).all()
 
 
+@pytest.mark.usefixtures("in_process")
 def test_in_a_compiled_sweep_it_is_macro_q_until_it_has_options(tmp_path):
     spec = {"steps": 6000, "points": 3, "tasks": 8, "backend": "compiled"}
     spec |= {"domain": {"name": "open-grid", "rows": 5, "cols": 5}}

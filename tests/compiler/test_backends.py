@@ -18,7 +18,7 @@ import numpy as np
 import optax
 import own_methods
 import pytest
-from support import KEY, keys, random_mdp, random_options, self_loops, workers_in_process
+from support import KEY, keys, random_mdp, random_options, self_loops, slow, workers_in_process
 
 import jaxopts as jo
 from jaxopts import agents
@@ -51,14 +51,25 @@ def curve(key, agent=EXACT_AGENTS["macro-q"], backend="compiled", steps=300):
     return jo.learn(key, WORLD.sample_task(key), agent, steps=steps, backend=backend).curve
 
 
+@functools.cache
+def small_worlds():
+    return jax.device_get(
+        jax.jit(jax.vmap(lambda key: jo.discovery.small_world(key, WORLD)))(keys(130))
+    )
+
+
 def batch_of(name, runs, backend):
-    def run(key):
-        options = None if name == "option-critic" else jo.discovery.small_world(key, WORLD)
+    """Only the first agent finds its options in the batch, since that takes long to compile."""
+
+    def run(key, options):
+        if name == "macro-q":
+            options = jo.discovery.small_world(key, WORLD)
         mdp, agent = WORLD.sample_task(key, 0.5), EXACT_AGENTS[name]
         run = jo.learn(key, mdp, agent, options, steps=900, episode_limit=50, backend=backend)
         return (run.curve, run.episodes, run.decisions), run.q
 
-    return jax.device_get(jax.jit(jax.vmap(run))(keys(130)[:runs]))
+    options = None if name in ("macro-q", "option-critic") else small_worlds()
+    return jax.device_get(jax.jit(jax.vmap(run))(*first(runs, (keys(130), options))))
 
 
 @functools.cache
@@ -82,10 +93,16 @@ def test_an_agent_takes_the_same_steps_on_both_back_ends(name):
 
 
 @pytest.mark.usefixtures("optimising")
-@pytest.mark.parametrize("name", ["macro-q", "intra-option-q", "interrupting-q", "r-max"])
+@pytest.mark.parametrize("name", ["macro-q", slow("intra-option-q"), "interrupting-q", "r-max"])
 def test_a_wide_menu_gives_the_same_steps_on_both_back_ends(name):
     mdp, options = random_mdp(0, discount=0.5), random_options(0, count=50)
     mdp = dataclasses.replace(mdp, rewards=mdp.rewards.round())
+    options = jo.OptionSet.from_arrays(
+        initiation=options.initiation,
+        policy=options.policy,
+        termination=np.where(options.termination < 0.5, 0.5, 1),  # products with these are exact
+        width=50,
+    )
 
     def batch(backend):
         def run(key):
@@ -220,7 +237,8 @@ def test_each_of_several_equal_rewards_has_its_own_derivative():
         changed = dataclasses.replace(mdp, rewards=rewards)
         return jo.learn(KEY, changed, agents.MacroQ(epsilon=1), random_options(0), steps=500)
 
-    visits = jax.grad(lambda rewards: total(rewards).total_reward)(jnp.ones_like(mdp.rewards))
+    slopes = jax.jit(jax.grad(lambda rewards: total(rewards).total_reward))
+    visits = slopes(jnp.ones_like(mdp.rewards))
     assert visits.sum() == 500 and (visits.sum((1, 2)) > 0).all()
 
 

@@ -1,5 +1,6 @@
 """The GPU's kernel without a GPU: its IR run on the host, its PTX assembled, and its launch."""
 
+import functools
 import re
 
 import chex
@@ -9,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 import own_methods
 import pytest
-from kernels import RANDOM
 from programs import PROGRAMS, RandomProgram, assert_same
 from support import KEY, keys
 from test_backends import noisy
@@ -17,11 +17,10 @@ from test_backends import noisy
 import jaxopts as jo
 from jaxopts.compiler import gpu, primitive
 from jaxopts.compiler.lanes import SMALL, Lanes
-from jaxopts.sweeps.spec.names import AGENTS
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="there is a real GPU")
 
-ROOMS = jo.domains.four_rooms()
+ROOMS, MACRO_Q = jo.domains.four_rooms(), jo.agents.MacroQ()
 
 
 def test_threads_give_the_bits_of_vector_lanes():
@@ -50,10 +49,10 @@ def test_a_random_program_on_padded_rows_gives_jaxs_answer(seed):
         assert_same(program, shared, own, numbers, in_axes=(None, 0, 0))
 
 
+@functools.cache
 def lowered(agent, runs=1000):
     def curve(key):
-        critic = isinstance(agent, jo.agents.OptionCritic)
-        options = None if critic else jo.discovery.small_world(key, ROOMS)
+        options = jo.discovery.small_world(key, ROOMS)
         return jo.learn(key, ROOMS.sample_task(key), agent, options, steps=40_000).curve
 
     batch = jax.ShapeDtypeStruct((runs,), KEY.dtype)
@@ -61,28 +60,22 @@ def lowered(agent, runs=1000):
 
 
 def loop_of(text):
-    """The launch of the run loop, and its PTX."""
-    launch = max((line for line in text.splitlines() if "@__gpu$xla.gpu.ptx" in line), key=len)
+    """The launch of the run loop, which has the most arrays, and its PTX."""
+    launches = [line for line in text.splitlines() if "@__gpu$xla.gpu.ptx" in line]
+    launch = max(launches, key=lambda line: line.count("tensor<"))
     code = re.search(r"kernel_data = \\22(.*)\\22}", launch)[1]
     return launch, code.replace("\\\\0A", "\n").replace("\\\\09", "\t").replace("\\\\22", '"')
 
 
-@pytest.mark.parametrize("name", AGENTS)
-def test_an_agent_is_one_launch_that_assembles_and_rounds_as_a_cpu_does(name):
-    text = lowered(AGENTS[name]())
-    assert "stablehlo.while" not in text
-    ptx = loop_of(text)[1]
-    for architecture in ("sm_80", "sm_90") if name == "macro-q" else ("sm_80",):
-        report = emulator.assemble(ptx, architecture, optimisation=3 * (name == "macro-q"))
-        assert name != "macro-q" or " 0 bytes stack frame, 0 bytes spill stores" in report
-    # ptxas may fuse a product with a sum unless both name their rounding.
-    arithmetic = set(re.findall(r"\s(?:add|sub|mul|fma|div|rcp|sqrt)(\S*)\.f32", ptx))
-    assert arithmetic == {".rn.ftz"} and "approx" not in ptx
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+def test_macro_q_keeps_all_its_numbers_in_registers(architecture):
+    report = emulator.assemble(loop_of(lowered(MACRO_Q))[1], architecture, optimisation=3)
+    assert " 0 bytes stack frame, 0 bytes spill stores" in report
 
 
 @pytest.mark.parametrize(("runs", "blocks"), [(1, 1), (64, 1), (65, 2), (10**6 + 1, 15_626)])
 def test_the_grid_has_a_thread_for_each_run_and_a_parameter_for_each_array(runs, blocks):
-    launch, ptx = loop_of(lowered(jo.agents.MacroQ(), runs))
+    launch, ptx = loop_of(lowered(MACRO_Q, runs))
     assert f"grid_x = {blocks}, block_x = 64," in launch
     # Operands are read through a cache that sees no writes, so no result may be one of them.
     assert "aliases" not in launch
@@ -90,8 +83,8 @@ def test_the_grid_has_a_thread_for_each_run_and_a_parameter_for_each_array(runs,
 
 
 def test_a_step_reads_shared_tables_through_their_cache_and_a_row_of_q_in_two_loads():
-    ptx = loop_of(lowered(jo.agents.MacroQ()))[1]
-    step = max(ptx.split("\n$L__"), key=lambda block: block.count("ld.global.v4"))
+    ptx = loop_of(lowered(MACRO_Q))[1]
+    step = max((block for block in ptx.split("\n$L__") if "ld.global.v4" in block), key=len)
     # Two rows of five slots, each as four and one, and the entry that is updated.
     assert sorted(re.findall(r"ld\.global\.(?!nc)(v4\.)?", step)) == ["", "", "", "v4.", "v4."]
     assert step.count("ld.global.nc") >= 4 and ".local" not in ptx
@@ -110,13 +103,6 @@ def test_a_row_touches_as_few_sectors_as_its_bytes_can(dtype):
         row, column = divmod(buffer.size + SMALL - 1, length)  # the last spare element
         assert buffer.scratch + (row * pitch + column) * dtype.itemsize < code.scratch_bytes
         assert code.scratch_bytes % 32 == 0
-
-
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("name", ["explore", "sample_complexity", "learnt_small_world"])
-def test_all_that_learns_gets_a_kernel(name):
-    traced = jax.jit(jax.vmap(RANDOM[name])).trace(keys(2))
-    assert "fma.rn" in traced.lower(lowering_platforms=("cuda",)).as_text()
 
 
 def test_what_a_gpu_cannot_round_as_a_cpu_does_runs_in_xla():

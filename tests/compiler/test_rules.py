@@ -10,7 +10,7 @@ import pytest
 import scipy.special
 from jax import ad_checkpoint, lax
 from programs import MODES, WRITES, assert_same, on_both, strictly, wild_indices
-from support import keys
+from support import keys, slow
 
 from jaxopts.compiler import sampling, sorting
 from jaxopts.compiler.expansions import EXPANSIONS
@@ -22,7 +22,17 @@ INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 FLOATS = ["float32", "float64"]
 DTYPES = ["bool", *INTEGERS, *FLOATS]
 RUNS = 11
-SHAPES = [(3, 5), (9, 37)]  # one in registers, and one in memory with rows too long for them
+SMALL, LARGE = (3, 5), (9, 37)  # one in registers, and one in memory with rows too long for them
+SHAPES = [SMALL, LARGE]
+
+
+def each_in_one_shape(**shapes):
+    """Pairs of a shape and a type. A type in its other shape is slow."""
+    return [
+        (pytest.param if shape == chosen else slow)(shape, dtype)
+        for dtype, chosen in shapes.items()
+        for shape in SHAPES
+    ]
 
 
 def edge_values(dtype):
@@ -148,8 +158,9 @@ def rearrangements(x):
     }
 
 
-@pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize("dtype", ["bool", "int16", "float64"])
+@pytest.mark.parametrize(
+    ("shape", "dtype"), each_in_one_shape(bool=LARGE, int16=SMALL, float64=LARGE)
+)
 def test_elements_go_where_xla_puts_them(shape, dtype):
     assert_same(rearrangements, whole_numbers(shape, dtype))
 
@@ -167,8 +178,9 @@ def reductions(x):
     return [fold(x, axis) for fold in folds for axis in (0, 1, None)], others
 
 
-@pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize("dtype", ["bool", "uint8", "int64", "float32"])
+@pytest.mark.parametrize(
+    ("shape", "dtype"), each_in_one_shape(bool=LARGE, uint8=SMALL, int64=SMALL, float32=LARGE)
+)
 def test_reductions_are_xlas(shape, dtype):
     assert_same(reductions, whole_numbers(shape, dtype))
 
@@ -238,13 +250,23 @@ INDEXED = [
 """The random programs and every agent have indices of int32."""
 
 
-@pytest.mark.parametrize(("shape", "dtype", "index_dtype"), INDEXED)
-def test_any_index_is_clamped_or_dropped_as_jax_does(shape, dtype, index_dtype):
+def indices(shape, dtype):
     rng = np.random.default_rng(1)
+    return [wild_indices(rng, (RUNS, 35), size, dtype) for size in shape]
+
+
+@pytest.mark.parametrize(("shape", "dtype", "index_dtype"), INDEXED)
+def test_any_index_of_a_read_is_clamped_or_dropped_as_jax_does(shape, dtype, index_dtype):
+    assert_same(reads, whole_numbers(shape, dtype), *indices(shape, index_dtype))
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "index_dtype"),
+    [INDEXED[0], slow(*INDEXED[1]), slow(*INDEXED[2]), INDEXED[3]],
+)
+def test_any_index_of_a_write_is_clamped_or_dropped_as_jax_does(shape, dtype, index_dtype):
     x, new = (whole_numbers(shape, dtype, seed) for seed in (0, 1))
-    i, j = (wild_indices(rng, (RUNS, 35), size, index_dtype) for size in shape)
-    assert_same(reads, x, i, j)
-    assert_same(writes, x, new, i, j)
+    assert_same(writes, x, new, *indices(shape, index_dtype))
 
 
 def draws(key, seed):

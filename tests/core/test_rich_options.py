@@ -85,6 +85,7 @@ def test_values_have_the_derivatives_of_their_finite_differences(nested, x64):
     starts = np.ones((2, 6), bool)
 
     @jax.jit
+    @jax.value_and_grad
     def value(logits):
         how = {"initiation": starts, "termination": jax.nn.sigmoid(logits[0, ..., 3])}
         options = jo.OptionSet.from_arrays(policy=jax.nn.softmax(logits[0, ..., :3]), **how)
@@ -95,8 +96,8 @@ def test_values_have_the_derivatives_of_their_finite_differences(nested, x64):
         return jo.solve(mdp, options, tolerance=1e-14).q[:, 3:].sum()
 
     logits, way = rng.normal(size=(2, 2, 2, 6, 5))
-    slope = (value(logits + 1e-5 * way) - value(logits - 1e-5 * way)) / 2e-5
-    assert float((jax.grad(value)(logits) * way).sum()) == pytest.approx(float(slope), rel=1e-5)
+    slope = (value(logits + 1e-5 * way)[0] - value(logits - 1e-5 * way)[0]) / 2e-5
+    assert float((value(logits)[1] * way).sum()) == pytest.approx(float(slope), rel=1e-5)
 
 
 @pytest.mark.parametrize(

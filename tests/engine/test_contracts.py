@@ -34,6 +34,10 @@ HASTY = {
 # These decide only when planning stops, or what is carried into another task.
 UNSEEN_IN_ONE_TASK = {"tolerance", "r", "tasks", "patience", ("incremental-r-max", "accuracy")}
 
+# Optimisations could round differently in batches of different sizes. They take long, so by default
+# one agent of each family has them.
+OPTIMISED = {"macro-q", "intra-option-q", "option-critic", "r-max"}
+
 # The arguments that keep a method cheap, wherever every method is called.
 PHASE_ONE = {"tasks": 3, "steps": 500, "c": 3}
 SMALL = {
@@ -53,8 +57,16 @@ def test_the_contracts_cover_all_that_is_public():
 
 @pytest.mark.parametrize("name", AGENTS)
 def test_an_agent_compiles_once_ignores_its_batch_and_goes_on_from_a_state(name, optimised):
-    """With all optimisations, since those could round differently in batches of different sizes."""
     jo.sweeps.check_agent(AGENTS[name](**HASTY.get(name, {})))
+    if name in OPTIMISED:
+        optimised(compare_parts_with_the_whole, name)
+    else:
+        compare_parts_with_the_whole(name)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in AGENTS if name not in OPTIMISED])
+def test_the_other_agents_do_so_with_all_optimisations(name, optimised):
     optimised(compare_parts_with_the_whole, name)
 
 

@@ -11,7 +11,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from quantecon.markov import DiscreteDP
-from support import KEY, corridor, keys, random_mdp, random_options, self_loops, walk_to_the_end
+from support import (
+    KEY,
+    corridor,
+    keys,
+    random_mdp,
+    random_options,
+    self_loops,
+    slow,
+    walk_to_the_end,
+)
 
 import jaxopts as jo
 
@@ -131,7 +140,8 @@ def test_a_batch_of_tasks_gives_each_its_own_plan(side):
         return jo.solve(world.task(goal, discount), tolerance=1e-3)
 
     with jax.numpy_rank_promotion("raise"):
-        grid = jax.vmap(jax.vmap(plan, (0, None)), (None, 0))(jnp.arange(3), jnp.array([0.5, 1]))
+        plans = jax.jit(jax.vmap(jax.vmap(plan, (0, None)), (None, 0)))
+        grid = jax.device_get(plans(np.arange(3), np.array([0.5, 1])))
     one = jax.tree.map(lambda leaf: leaf[1, 2], grid)
     chex.assert_trees_all_close(one, plan(2, 1.0), atol=1e-4)
     assert grid.converged.all() and grid.error_bound[0].max() < 2e-3
@@ -168,8 +178,17 @@ def test_near_optimal_slots():
     assert plan.near_optimal(0.1).tolist() == [[True, True, False, False]]
 
 
-@pytest.mark.parametrize("through", ["solve", "model", "evaluate"])
-@pytest.mark.parametrize(("states", "outcomes", "discount"), [(6, 3, 0.9), (20, 20, 1.0)])
+@pytest.mark.parametrize(
+    ("through", "states", "outcomes", "discount"),
+    [
+        ("solve", 6, 3, 0.9),
+        ("solve", 20, 20, 1.0),
+        ("model", 6, 3, 0.9),
+        slow("model", 20, 20, 1.0),
+        slow("evaluate", 6, 3, 0.9),
+        ("evaluate", 20, 20, 1.0),
+    ],
+)
 def test_gradients_match_finite_differences(x64, through, states, outcomes, discount):
     mdp = random_mdp(1, states, 3, outcomes, discount, ending=0.2)
     options = dataclasses.replace(random_options(1, states), _primitives=jnp.array([1, 0, 0], bool))
@@ -208,7 +227,7 @@ def test_gradients_pass_through_a_batch_of_large_tasks():
     def total(reward):
         return jax.vmap(value, (None, 0))(reward, jnp.array([11, 21])).sum()
 
-    assert jax.grad(total)(-1.0) == 10 + 20
+    assert jax.jit(jax.grad(total))(-1.0) == 10 + 20
 
 
 @pytest.mark.parametrize("seed", [0, 1, 2])

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 import xarray as xr
-from support import JAXOPTS, invoke, workers_in_process, write
+from support import JAXOPTS, invoke, slow, workers_in_process, write
 
 import jaxopts as jo
 
@@ -112,7 +112,7 @@ def assert_resumes(spec, folder, undisturbed, workers):
     assert sum(xr.load_dataset(path).sizes["run"] for path in shards(folder)) == done.size
 
 
-@pytest.mark.parametrize("kill", [os.killpg, os.kill], ids=["all", "coordinator"])
+@pytest.mark.parametrize("kill", [slow(os.killpg), os.kill], ids=["all", "coordinator"])
 def test_kill_9(running, spec, undisturbed, tmp_path, kill):
     sweep, workers = running
     kill(sweep.pid, signal.SIGKILL)
