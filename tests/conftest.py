@@ -4,6 +4,7 @@ import gc
 import os
 import platform
 import tempfile
+import threading
 
 import hypothesis
 import jax
@@ -67,11 +68,16 @@ def pytest_runtest_logfinish():
 def _one_ir_context():
     """JAX would load all of MLIR's dialects anew for each function that it lowers.
 
-    A lowering that starts inside another still needs a context of its own.
+    A lowering that starts inside another, or in another thread, still needs a context of its own.
     """
     new, shared = mlir.make_ir_context, functools.cache(mlir.make_ir_context)
+
+    def context():
+        is_main = threading.current_thread() is threading.main_thread()
+        return shared() if is_main and not ir.Context.current else new()
+
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(mlir, "make_ir_context", lambda: new() if ir.Context.current else shared())
+        patch.setattr(mlir, "make_ir_context", context)
         yield
 
 

@@ -1,6 +1,7 @@
 """A program: a flat list of operations, in which only loops and branches hold further programs."""
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -19,7 +20,7 @@ class Variable:
     shape: tuple[int, ...]
     dtype: np.dtype
 
-    @property
+    @functools.cached_property
     def size(self) -> int:
         """The number of elements."""
         return math.prod(self.shape)

@@ -132,7 +132,10 @@ def test_more_end_states_than_places_leave_the_estimate_unbiased(monkeypatch):
     monkeypatch.setattr(tally, "_SPARE_PLACES", 0)
     anywhere = np.broadcast_to(np.arange(60), (60, 1, 60))
     mdp = jo.MDP(
-        successors=anywhere, probabilities=np.full((60, 1, 60), 1 / 60), rewards=0.0 * anywhere
+        successors=anywhere,
+        probabilities=np.full((60, 1, 60), 1 / 60),
+        rewards=0.0 * anywhere,
+        discount=0.9,
     )
     options = jo.OptionSet.from_arrays(
         initiation=np.ones((1, 60), bool),

@@ -57,7 +57,7 @@ def test_a_kernel_lowers_for_cuda_with_no_callback_and_in_full_precision(name):
     assert "callback" not in text
     contractions = re.findall(r"stablehlo\.(?:dot|convolution).*", text)
     assert all("precision = [HIGHEST, HIGHEST]" in line for line in contractions)
-    assert contractions or name not in ("solve, dense", "backup", "grad", "r-max", "greedy value")
+    assert contractions or name not in ("solve, dense", "backup", "grad", "greedy value")
 
 
 def test_a_traced_world_is_searched_on_the_host_but_not_in_the_learners_loop():

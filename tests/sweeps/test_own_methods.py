@@ -94,6 +94,8 @@ def test_a_faulty_method_is_explained_before_any_work(tmp_path, table, message):
         (broken(update=lambda self, q, e: q if e.finished else -q), "update.* raised"),
         (broken(update=lambda self, q, experience: (q, q)), "memory like init's"),
         (broken(update=lambda self, q, experience: q + jnp.mean(q)), "NaN or inf"),
+        (broken(with_setting=lambda self, setting: None), "must return an agent"),
+        (broken(greedy_slots=lambda self, q: q), "greedy_slots must have the shape"),
     ],
 )
 def test_a_faulty_agent_is_explained(agent, message):
