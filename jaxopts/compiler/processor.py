@@ -17,7 +17,12 @@ class Processor:
 
     @property
     def lanes(self) -> int:
-        """The runs that a CPU best steps together: a vector of float32, and at least 8."""
+        """The runs that a CPU best steps together: a vector of float32, and at least 8.
+
+        Unoptimised code is meant to compile quickly, and its length grows with the lanes.
+        """
+        if not self.level:
+            return 4
         return 16 if "+avx512f" in self.features.split(",") else 8
 
     def machine(self) -> Any:

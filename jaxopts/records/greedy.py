@@ -41,7 +41,8 @@ class Greedy:
     """Records `greedy_value` [points], the greedy policy's exact value at the start distribution.
 
     At γ = 1 a policy that may go on paying for ever is worth −inf. Past 512 states, or with many
-    nested options, it is NaN if not all of the steps that go on for ever have a cost.
+    nested options, it is NaN if not all of the steps that go on for ever have a cost. A nested
+    set that is traced, as in a sweep, is evaluated through its dense `option_model`.
     """
 
     _nodes: Nodes | None = dataclasses.field(default_factory=lambda: None, init=False, repr=False)

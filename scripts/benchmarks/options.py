@@ -22,7 +22,7 @@ def measure(name: str, world: jo.Domain, options: object, agent: object, peer=No
     contenders = {"ours": work.ensemble(RUNS, agent=agent, record=record)}
     if peer:
         contenders["numba"] = peer(*work.example, RUNS, STEPS)
-    ours, *others = race(contenders, rounds=3).values()
+    ours, *others = race(contenders).values()
     row = f"{name:48}{RUNS * STEPS / ours.warm / 1e6:10.2f}{ours.compiling:11.1f}"
     for theirs in others:
         row += f"{theirs.warm / ours.warm:9.2f}"

@@ -64,7 +64,7 @@ def test_discovered_options_can_be_planned_with():
     assert helped["options"] == 5 and helped["values"] == pytest.approx(plain["values"])
 
 
-@pytest.mark.parametrize("source", ["office.txt", "pair.npz", "taxi", "gym:CliffWalking-v1"])
+@pytest.mark.parametrize("source", ["office.txt", "pair.npz", "hanoi", "gym:FrozenLake-v1"])
 def test_every_kind_of_source_can_be_drawn(source, tmp_path):
     invoke(f"discover {source} --method betweenness+neighbour --count 9 --out o.npz --plot a.png")
     invoke(f"solve {source} --options o.npz --plot b.pdf")

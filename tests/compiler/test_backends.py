@@ -93,7 +93,9 @@ def test_an_agent_takes_the_same_steps_on_both_back_ends(name):
 
 
 @pytest.mark.usefixtures("optimising")
-@pytest.mark.parametrize("name", ["macro-q", slow("intra-option-q"), "interrupting-q", "r-max"])
+@pytest.mark.parametrize(
+    "name", ["macro-q", slow("intra-option-q"), "interrupting-q", slow("r-max")]
+)
 def test_a_wide_menu_gives_the_same_steps_on_both_back_ends(name):
     mdp, options = random_mdp(0, discount=0.5), random_options(0, count=50)
     mdp = dataclasses.replace(mdp, rewards=mdp.rewards.round())

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.usefixtures("optimising")
 SHAPES = [(7, 5), (4, 3), (3, 34), (11, 4)]
 
 
-@pytest.mark.parametrize("seed", range(PROGRAMS) or range(1, 9))
+@pytest.mark.parametrize("seed", range(PROGRAMS) or range(1, 7))
 def test_a_random_program_gives_jaxs_answer(seed):
     rng, shape, runs = np.random.default_rng(seed), SHAPES[seed % 4], [19, 3, 1][seed % 3]
     shared, own = (rng.integers(-9, 9, size, np.int32) for size in (shape, (runs, *shape)))

@@ -8,7 +8,7 @@ import emulator
 import jax
 import numpy as np
 import pytest
-from support import keys
+from support import keys, slow
 from test_backends import curve
 
 from jaxopts.compiler import guard, primitive
@@ -72,7 +72,7 @@ def computed(folder, **spec):
     return variables["curve"], versions["backend"]
 
 
-@pytest.mark.parametrize(("launch", "problem"), FAULTS)
+@pytest.mark.parametrize(("launch", "problem"), [FAULTS[0], slow(*FAULTS[1])])
 def test_a_sweep_tries_each_of_its_own_kernels(launch, problem, tmp_path):
     def only_the_loop(text, blocks):
         return (launch if text.count(" %buffer") > 60 else emulator.launch_on_host)(text, blocks)

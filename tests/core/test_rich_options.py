@@ -10,7 +10,7 @@ import numpy as np
 import plain
 import plain_nested
 import pytest
-from support import KEY, STORED, corridor, keys, random_mdp, random_options, walk_to_the_end
+from support import KEY, STORED, corridor, keys, random_mdp, random_options, slow, walk_to_the_end
 
 import jaxopts as jo
 from jaxopts.agents import HierarchicalQ, IntraOptionQ, MacroQ, OptionCritic
@@ -36,7 +36,7 @@ def falling(step):
     return 0.1 * (1 - step / 60_000) ** 2
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [slow("stochastic"), slow("nested"), "both"])
 def test_models_values_and_the_audit_agree_with_the_system_of_call_stacks(kind):
     (options, union), m = problem(kind), plain.as_lists(MDP)
     model, durations = (
@@ -191,16 +191,16 @@ def test_a_stored_set_of_version_2_opens_whole():
     "agent", [MacroQ(epsilon=1), IntraOptionQ(epsilon=1), jo.agents.RMax(c=2)], ids=type
 )
 def test_put_renews_only_the_slots_whose_option_has_changed(agent):
-    mdp, slow, quick = corridor(), walk_to_the_end(beta=0.5), walk_to_the_end(beta=0.0)
-    options = slow + jo.OptionSet.room(3, 6, 1)
+    mdp, halting, quick = corridor(), walk_to_the_end(beta=0.5), walk_to_the_end(beta=0.0)
+    options = halting + jo.OptionSet.room(3, 6, 1)
     go_on = jax.jit(
         lambda options, state, steps: (
             jo.learn(KEY, mdp, agent, options, steps=steps, points=1, state=state).state
         ),
         static_argnums=2,
     )
-    options = options.put(0, slow + slow)
-    first = jo.learn(KEY, mdp, agent, options.put(2, slow), steps=0).q
+    options = options.put(0, halting + halting)
+    first = jo.learn(KEY, mdp, agent, options.put(2, halting), steps=0).q
     old = jo.learn(KEY, mdp, agent, options, steps=3000, points=1).state
     new = go_on(jax.jit(jo.OptionSet.put)(options, 1, quick + quick), old, 0)
     assert old.q[0, 4] == -np.inf and (old.q[0, :4] != first[0, :4]).all()

@@ -79,6 +79,14 @@ def test_padding_changes_no_option(hall, count):
         np.testing.assert_array_equal(getattr(padded, table)[:count], getattr(options, table))
 
 
+def test_padding_changes_no_nested_option(hall):
+    options = jo.discovery.louvain(KEY, hall)
+    padded, count = in_a_usual_shape(options, hall.num_actions), options.num_options
+    assert padded.num_options == 64 and not np.any(padded.initiation[count:])
+    for table in ("initiation", "policy", "termination"):
+        np.testing.assert_array_equal(getattr(padded, table)[:count], getattr(options, table))
+
+
 def test_sticky_actions_replace_the_plain_ones_and_stop_at_walls(hall, pool):
     options = pool.set_of(Recipe(stickiness=0.2))
     assert not np.any(options.primitives)

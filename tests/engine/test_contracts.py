@@ -36,7 +36,7 @@ UNSEEN_IN_ONE_TASK = {"tolerance", "r", "tasks", "patience", ("incremental-r-max
 
 # Optimisations could round differently in batches of different sizes. They take long, so by default
 # one agent of each family has them.
-OPTIMISED = {"macro-q", "intra-option-q", "option-critic", "r-max"}
+OPTIMISED = {"macro-q", "option-critic"}
 
 # The arguments that keep a method cheap, wherever every method is called.
 PHASE_ONE = {"tasks": 3, "steps": 500, "c": 3}

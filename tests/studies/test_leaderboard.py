@@ -107,7 +107,7 @@ def test_a_shared_phase_one_gives_the_sets_that_a_method_finds_alone(monkeypatch
     contender = next(each for each in CONTENDERS if each.method == "pruned")
     entry = Entry(board="four-rooms", contender=contender, effort=SMALL, seed=7)
     world = board_named("four-rooms").training
-    alone = jo.discovery.pruned(entry._key(2, 1), world, epsilon=0.5, **brief)
+    alone = jo.discovery.pruned(leaderboard_entry._key(7, 2, 1), world, epsilon=0.5, **brief)
     np.testing.assert_array_equal(entry._set(0.5, 1).primitives, alone.primitives)
     leaderboard_entry._phase_one.cache_clear()
 

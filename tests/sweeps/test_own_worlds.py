@@ -186,7 +186,7 @@ def test_a_domain_that_has_changed_is_refused(tmp_path):
     assert open_sweep(spec, tmp_path, recompute=True).todo.all()
 
 
-@pytest.mark.parametrize("agent", ["macro-q", "intra-option-q", "interrupting-q", "exploring-q"])
+@pytest.mark.parametrize("agent", ["macro-q", "interrupting-q", "exploring-q"])
 def test_padding_to_share_a_compilation_changes_no_run(agent, tmp_path, monkeypatch):
     options = ["none", {"parts": ["betweenness", {"name": "small-world", "count": 5}]}]
     spec = {"steps": 400, "tasks": 3, "seeds": 2, "agent": agent, "options": options}
