@@ -74,13 +74,16 @@ class Links(NamedTuple):
         """With the places that the states in a queue have taken since they were last linked."""
         ends, count = tally._ends.ravel(), math.prod(tally._ends.shape[2:])
 
+        def is_new(end: jax.Array, after: jax.Array) -> jax.Array:
+            return (end != EMPTY) & (after == _UNLINKED)
+
         def link(place: jax.Array, links: Links) -> Links:
             end = ends[place]
-            first, is_new = links.first[end], (end != EMPTY) & (links.next[place] == _UNLINKED)
+            first, joins = links.first[end], is_new(end, links.next[place])
             is_listed = (first != _END) & (_owner(tally, first) == _owner(tally, place))
             return Links(
-                links.first.at[end].set(jnp.where(is_new & ~is_listed, place, first)),
-                links.next.at[place].set(jnp.where(is_new, first, links.next[place])),
+                links.first.at[end].set(jnp.where(joins & ~is_listed, place, first)),
+                links.next.at[place].set(jnp.where(joins, first, links.next[place])),
             )
 
         def of_state(place: jax.Array, links: Links) -> Links:
@@ -88,7 +91,9 @@ class Links(NamedTuple):
 
             def of_block(carry: tuple[jax.Array, Links]) -> tuple[jax.Array, Links]:
                 start = (carry[0] * len(self.first) + state) * count
-                return carry[0] + 1, jax.lax.fori_loop(start, start + count, link, carry[1])
+                own = (jax.lax.dynamic_slice(x, [start], [count]) for x in (ends, carry[1].next))
+                end = start + jnp.where(is_new(*own).any(), np.uint32(count), 0)
+                return carry[0] + 1, jax.lax.fori_loop(start, end, link, carry[1])
 
             def has_more(carry: tuple[jax.Array, Links]) -> jax.Array:
                 return is_in_use(tally, carry[0], (state,))
