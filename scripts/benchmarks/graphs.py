@@ -19,7 +19,7 @@ ours, peer = race(contenders, rounds=1).values()
 np.testing.assert_allclose(ours.result, peer.result)
 print(f"\nExact betweenness on 50 × 50: {ours.warm:.2f} s, {peer.warm / ours.warm:.0f}× networkx")
 
-for method, side in (("betweenness", 300), ("eigenoptions", 160), ("covering", 160)):
+for method, side in (("betweenness", 100), ("eigenoptions", 160), ("covering", 160)):
     with tempfile.TemporaryDirectory() as scratch:
         grid = "open-grid", "--rows", side, "--cols", side
         cost = command("discover", *grid, "--method", method, "--no-audit", cache=Path(scratch))
