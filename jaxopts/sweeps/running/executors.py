@@ -1,4 +1,4 @@
-"""Who does the work, local processes or a Dask cluster, and how shards are dealt to them.
+"""Local worker processes, and how shards are dealt to any workers.
 
 It imports no JAX, so that a new process heeds Ctrl-C and its parent's death from the start.
 """
@@ -31,7 +31,6 @@ T = TypeVar("T")
 
 PROCESS_BYTES = 500 * 10**6
 _ATTEMPTS = 3
-_CONNECT_SECONDS = 10
 _CACHE_SETTINGS = (
     "jax_enable_compilation_cache",
     "jax_compilation_cache_dir",
@@ -47,6 +46,19 @@ class Workforce(NamedTuple):
     workers: int
     memory: int
     gpus: int = 0
+
+
+class Executor(Protocol):
+    """Local processes or a cluster. `Processes` says what each of these is."""
+
+    host_memory: int
+
+    @property
+    def workforce(self) -> Workforce: ...
+    def slots(self) -> int: ...
+    def submit(self, slot: int, task: Callable[[], T], paths: Sequence[str] = ()) -> Future[T]: ...
+    def result(self, future: Future[T]) -> T: ...
+    def close(self) -> None: ...
 
 
 class Processes:
@@ -72,7 +84,7 @@ class Processes:
     def submit(self, slot: int, task: Callable[[], T], paths: Sequence[str] = ()) -> Future[T]:
         """Starts a task in a slot's process, which starts when needed, and again if it dies."""
         with contextlib.suppress(KeyError, BrokenExecutor):
-            return self._pools[slot].submit(_perform, _pickled(task), paths)
+            return self._pools[slot].submit(perform, pickled(task), paths)
         self._pools[slot] = _process(environment(slot, self.workforce))
         return self.submit(slot, task, paths)
 
@@ -90,69 +102,11 @@ class Processes:
         self._pools.clear()
 
 
-class Cluster:
-    """A connection to a Dask scheduler. Its workers need jaxopts, but no shared disk."""
-
-    host_memory = sys.maxsize
-
-    def __init__(self, address: str) -> None:
-        from jaxopts.core.checks import missing_extra
-
-        try:
-            from distributed import Client
-        except ImportError:
-            raise missing_extra("a scheduler", "cluster") from None
-        try:
-            self._client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-        except (OSError, ValueError) as error:
-            raise ValueError(f"no Dask scheduler answers at {address}: {error}") from None
-
-    @functools.cached_property
-    def workforce(self) -> Workforce:
-        """Waits for a first worker, and takes the others to be like it."""
-        if not self._threads():
-            warnings.warn("the scheduler has no workers yet; waiting for one", stacklevel=1)
-        memory, gpus = self.result(self.submit(0, _describe_dask_worker))
-        return Workforce(max(1, self._threads()), memory, gpus)
-
-    def slots(self) -> int:
-        """Two tasks for each thread that there is now, so that none waits for the network."""
-        return 2 * max(1, self._threads())
-
-    def submit(self, slot: int, task: Callable[[], T], paths: Sequence[str] = ()) -> Any:
-        """Starts a task anywhere. As bytes it is opaque to Dask, which would search its fields."""
-        return self._client.submit(_perform_on_dask, _pickled(task), paths, pure=False)
-
-    def result(self, future: Any) -> Any:
-        """That of a task. Dask itself repeats one whose worker has died."""
-        try:
-            return future.result()
-        except BaseException as error:
-            if future.cancelled():
-                raise _scheduler_is_gone() from None
-            if not isinstance(error, Exception):
-                raise
-            raise SweepError(f"on the Dask cluster, {str(error).partition(chr(10))[0]}") from error
-
-    def close(self) -> None:
-        """Cancels the tasks under way, and leaves the cluster running."""
-        self._client.close()
-
-    def _threads(self) -> int:
-        try:
-            return sum(self._client.nthreads().values())
-        except Exception:
-            raise _scheduler_is_gone() from None
-
-
-Executor = Processes | Cluster
-
-
 def in_a_new_process(task: Callable[[], T], paths: Sequence[str] = (), **variables: str) -> T:
     """The result of a task, in a process that has imported nothing yet, and ends with it."""
     pool = _process(variables)
     try:
-        return pool.submit(_perform, _pickled(task), paths).result()
+        return pool.submit(perform, pickled(task), paths).result()
     except BrokenExecutor:
         raise SweepError("a new process died while it imported what the sweep needs") from None
     finally:
@@ -209,7 +163,8 @@ def _start(parent: int) -> None:
     threading.Thread(target=follow_parent, daemon=True).start()
 
 
-def _pickled(task: Callable[[], object]) -> bytes:
+def pickled(task: Callable[[], object]) -> bytes:
+    """A task as it travels to a worker."""
     try:
         return cloudpickle.dumps(task)
     except (pickle.PicklingError, TypeError) as error:
@@ -222,31 +177,11 @@ def _import(module: str) -> None:
     importlib.import_module(module)
 
 
-def _perform(task: bytes, paths: Sequence[str]) -> Any:
+def perform(task: bytes, paths: Sequence[str]) -> Any:
+    """Runs a pickled task in a worker, which may import from `paths`."""
     sys.path.extend(path for path in paths if path not in sys.path)
     with calling_users_code("a worker"):
         return pickle.loads(task)()
-
-
-def _perform_on_dask(task: bytes, paths: Sequence[str]) -> Any:
-    from distributed import get_worker
-
-    # As for local workers. It has an effect only before JAX's backend starts.
-    os.environ.setdefault("PJRT_NPROC", str(get_worker().state.nthreads))
-    return _perform(task, paths)
-
-
-def _describe_dask_worker() -> tuple[int, int]:
-    """The memory for each of its threads, and whether it has a GPU."""
-    from distributed import get_worker
-
-    worker, gpus = get_worker(), resources.free_memory_of_gpus()
-    host_memory = worker.memory_manager.memory_limit or resources.host_memory()
-    return min(gpus, default=host_memory) // worker.state.nthreads, int(bool(gpus))
-
-
-def _scheduler_is_gone() -> SweepError:
-    return SweepError("the Dask scheduler is gone; finished runs are kept, so run it again")
 
 
 class Dealt(Protocol):

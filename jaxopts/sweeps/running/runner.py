@@ -17,8 +17,9 @@ from jaxopts.core.files import write_csv
 from jaxopts.results.summary import Summary
 from jaxopts.sweeps.plan.groups import groups_of
 from jaxopts.sweeps.plan.inputs import open_inputs
+from jaxopts.sweeps.running.cluster import Cluster
 from jaxopts.sweeps.running.examining import with_own_code
-from jaxopts.sweeps.running.executors import PROCESS_BYTES, Cluster, Executor, Processes, computed
+from jaxopts.sweeps.running.executors import PROCESS_BYTES, Executor, Processes, computed
 from jaxopts.sweeps.running.work import Sweep, share_of, work_for
 from jaxopts.sweeps.spec.names import importing_from
 from jaxopts.sweeps.spec.reading import parse, read_spec
