@@ -99,6 +99,8 @@ def run_line(program, *arguments):
     if program == "dask":
         command = importlib.import_module(f"distributed.cli.dask_{arguments[0]}").main
         command.make_context(arguments[0], list(arguments[1:]))
+    elif program == "export":
+        assert Path(arguments[0].partition("=$PWD/")[2]).is_file()
     elif program not in ("jaxopts", "scripts/run"):
         check_script(program, *arguments)
     elif arguments[0] == "reproduce":

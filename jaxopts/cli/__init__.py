@@ -31,6 +31,7 @@ app.command()(sweeps.reproduce)
 app.command()(problems.solve)
 app.command()(problems.info)
 app.command()(discover.discover)
+app.command()(sweeps.credentials)
 
 
 @app.callback(invoke_without_command=True)

@@ -1,7 +1,8 @@
-"""`jaxopts run`, `jaxopts report` and `jaxopts reproduce`."""
+"""`jaxopts run`, `jaxopts report`, `jaxopts reproduce` and `jaxopts credentials`."""
 
 import contextlib
 import re
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,12 +14,17 @@ from jaxopts.studies import STUDIES
 if TYPE_CHECKING:
     from jaxopts.results.selection import Selection
     from jaxopts.results.summary import Summary
+    from jaxopts.sweeps.running.executors import Executor
     from jaxopts.sweeps.running.runner import Workload
 
 _MAX_ROWS = 40
 
-_MAX_DEFAULT_WORKERS = 4
-"""A study is largely compilation, so more workers would add memory but little speed."""
+_STUDY_CORES = 4
+"""On CPUs a study is largely compilation, so more workers would add memory but little speed."""
+
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
+]
 
 
 def run(
@@ -29,9 +35,7 @@ def run(
     workers: Annotated[
         int | None, typer.Option(help="Worker processes.", show_default="one per GPU or core")
     ] = None,
-    scheduler: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
-    ] = None,
+    scheduler: Scheduler = None,
     part: Annotated[
         str | None, typer.Option(metavar="I/N", help="Compute one of N shares, in a job array.")
     ] = None,
@@ -184,15 +188,12 @@ def reproduce(
     ] = None,
     workers: Annotated[
         int | None,
-        typer.Option(help="Worker processes.", show_default="one per GPU or core, up to 4"),
+        typer.Option(help="Worker processes.", show_default="one per GPU, or up to 4 cores"),
     ] = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Run a published experiment, and compare it with the published results."""
-    from jaxopts.sweeps.running.executors import Processes
-
-    count = workers if workers and workers > 0 else None
-    executor = context.with_resource(contextlib.closing(Processes(count, _MAX_DEFAULT_WORKERS)))
-    executor.warm_up("jaxopts.sweeps.running.simulate")
+    executor = context.with_resource(contextlib.closing(_study_executor(workers, scheduler)))
     from jaxopts.core.checks import check_count, check_name, plain_name
     from jaxopts.studies.study import run_study
     from jaxopts.studies.workspace import Workspace
@@ -218,3 +219,25 @@ def reproduce(
     if findings.remark:
         print(f"\n{findings.remark}")
     print(f"\nThe tables, data and plots are in {folder}")
+
+
+def _study_executor(workers: int | None, scheduler: str | None) -> "Executor":
+    """Local workers start before this process imports JAX, and so import it at the same time."""
+    if scheduler:
+        from jaxopts.sweeps.running.runner import executor_for
+
+        return executor_for(workers, scheduler)
+    from jaxopts.sweeps.running.executors import Processes
+
+    processes = Processes(workers if workers and workers > 0 else None, _STUDY_CORES)
+    processes.warm_up("jaxopts.sweeps.running.simulate")
+    return processes
+
+
+def credentials(file: Annotated[Path, typer.Argument(help="The file to create.")]) -> None:
+    """Make the key with which a Dask cluster admits only you."""
+    from jaxopts.sweeps.running.cluster import write_credentials
+
+    write_credentials(file)
+    print("Keep the file secret. In each shell that runs Dask or a sweep on it, first enter:")
+    print(f"export DASK_CONFIG={shlex.quote(str(file.absolute()))}")

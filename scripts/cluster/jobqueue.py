@@ -1,5 +1,6 @@
 """Runs a sweep on Dask workers that Slurm starts. Adapt the job's sizes to your site.
 
+The cluster admits only those who have its key, which lies in your home folder while it runs.
 It needs an extra: pip install ".[cluster]".
 Usage, on a login node: python scripts/cluster/jobqueue.py SPEC.toml DIR [--jobs N] [--queue NAME]
 """
@@ -7,13 +8,18 @@ Usage, on a login node: python scripts/cluster/jobqueue.py SPEC.toml DIR [--jobs
 import argparse
 import logging
 import os
+import shlex
 import subprocess
 import sys
+import tempfile
 import threading
+from pathlib import Path
 
+import dask
 from dask_jobqueue import SLURMCluster
 
 import jaxopts as jo
+from jaxopts.sweeps.running.cluster import write_credentials
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("spec")
@@ -37,16 +43,29 @@ def close_after_the_jobs(cluster: SLURMCluster) -> None:
             cluster.close()
 
 
-with SLURMCluster(
-    job_name=name,
-    queue=arguments.queue,
-    interface=arguments.interface,
-    cores=arguments.cores,
-    processes=arguments.cores,  # one single-threaded worker for each core
-    memory=f"{2 * arguments.cores}GB",
-    walltime=arguments.walltime,
-    scheduler_options={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-) as cluster:
+private = tempfile.TemporaryDirectory(prefix=".jaxopts-", dir=Path.home())
+credentials = Path(private.name, "cluster-key.json")
+write_credentials(credentials)
+dask.config.refresh(paths=[*dask.config.paths, str(credentials)])
+prologue = dask.config.get("jobqueue.slurm.job-script-prologue") or []
+flags = dask.config.get("jobqueue.slurm.worker-extra-args") or []
+
+with (
+    private,
+    SLURMCluster(
+        job_name=name,
+        protocol="tls",
+        job_script_prologue=[*prologue, f"export DASK_CONFIG={shlex.quote(str(credentials))}"],
+        queue=arguments.queue,
+        interface=arguments.interface,
+        cores=arguments.cores,
+        processes=arguments.cores,  # one single-threaded worker for each core
+        memory=f"{2 * arguments.cores}GB",
+        walltime=arguments.walltime,
+        worker_extra_args=[*flags, "--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
+        scheduler_options={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+    ) as cluster,
+):
     # Dask submits in the background, where a refusal would go unnoticed.
     script = cluster.job_script()
     trial = subprocess.run(["sbatch", "--test-only"], input=script, capture_output=True, text=True)

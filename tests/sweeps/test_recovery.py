@@ -162,13 +162,24 @@ def test_two_parts_at_once_and_then_damaged_shards(start, spec, undisturbed, tmp
     xr.testing.assert_equal(jo.sweeps.load(tmp_path), undisturbed)
 
 
-def test_a_dask_cluster_that_loses_a_worker(start, spec, undisturbed, tmp_path):
+@pytest.fixture
+def credentials(tmp_path, monkeypatch):
+    """A new key, as the guide makes it, which the processes that the test starts then have."""
     pytest.importorskip("distributed")
+    invoke("credentials", path := tmp_path / "key.json")
+    monkeypatch.setenv("DASK_CONFIG", str(path))
+    return path
+
+
+def test_a_dask_cluster_admits_only_its_key_and_survives_the_loss_of_a_worker(
+    start, spec, undisturbed, credentials, tmp_path
+):
     dask, card = (sys.executable, "-m", "dask"), tmp_path / "scheduler.json"
     # Without explicit hosts Dask looks up its address by aiming a socket at a public one.
-    local = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
+    local = ("--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0")
     quiet = {"cwd": tmp_path, "stderr": subprocess.DEVNULL}
-    start(*dask, "scheduler", *local, "--port", 0, "--scheduler-file", card, **quiet)
+    listen = ("--protocol", "tls", "--port", 0, "--scheduler-file", card)
+    scheduler = start(*dask, "scheduler", *local, *listen, **quiet)
     wait_until(lambda: card.exists() and card.read_text().endswith("}"))
     address = json.loads(card.read_text())["address"]
     worker = (*dask, "worker", address, *local, "--nthreads", 1, "--no-nanny")
@@ -178,6 +189,48 @@ def test_a_dask_cluster_that_loses_a_worker(start, spec, undisturbed, tmp_path):
     workers[0].kill()
     assert sweep.poll() is None and sweep.wait(timeout=120) == 0, sweep.stderr.read()
     xr.testing.assert_equal(jo.sweeps.load(tmp_path / "out"), undisturbed)
+    for server in (scheduler, workers[1]):  # the one for TLS, and none for web pages
+        assert [each.status for each in server.net_connections()].count(psutil.CONN_LISTEN) == 1
+    check_refusals(address, spec, tmp_path)
+
+
+def check_refusals(address, spec, folder):
+    import dask
+
+    invoke("credentials", folder / "other.json")
+    plain, other = address.replace("tls:", "tcp:"), json.loads((folder / "other.json").read_text())
+    # This client trusts the scheduler, so it is the scheduler that has to refuse.
+    trusting = json.loads((folder / "key.json").read_text())
+    trusting["distributed"]["comm"]["tls"]["client"] = other["distributed"]["comm"]["tls"]["client"]
+    for settings, target, message in [
+        ({}, address, "no credentials for tls://127.0.0.1:.*set DASK_CONFIG"),
+        ({}, plain, "hung up; use tls://127.0.0.1:.*set DASK_CONFIG"),
+        (other, plain, "not encrypted.*use tls://127.0.0.1:"),
+        (other, address, "has another key; set DASK_CONFIG"),
+        (trusting, address, "has another key; set DASK_CONFIG"),
+    ]:
+        merged = dask.config.merge(*dask.config.defaults, settings)["distributed"]
+        with dask.config.set(distributed=merged), pytest.raises(ValueError, match=message):
+            jo.sweeps.run(spec, folder / "refused", scheduler=target)
+
+
+def test_credentials_are_their_owners_alone_and_never_overwritten(credentials):
+    key = credentials.read_bytes()
+    assert credentials.stat().st_mode & 0o777 == 0o600 and b"PRIVATE KEY" in key
+    with pytest.raises(FileExistsError):
+        invoke("credentials", credentials)
+    assert credentials.read_bytes() == key
+
+
+def test_a_job_of_an_array_computes_a_part_of_as_many_as_it_is_told(tmp_path):
+    write(tmp_path / "jaxopts", '#!/bin/sh\necho "$@"').chmod(0o700)
+    slurm = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "SLURM_ARRAY_TASK_ID": "2"}
+    slurm |= {f"SLURM_ARRAY_TASK_{k}": v for k, v in {"MIN": "1", "MAX": "3", "COUNT": "3"}.items()}
+    job = ["bash", Path(__file__).parents[2] / "scripts/cluster/job_array.sh", "s.toml", "out"]
+    told = subprocess.run([*job, "20"], env=slurm, capture_output=True, text=True)
+    assert told.stdout == "run s.toml --out out --part 2/20\n"
+    untold = subprocess.run(job, env=slurm, capture_output=True, text=True)
+    assert untold.returncode and not untold.stdout and "the number N of parts" in untold.stderr
 
 
 def test_bad_flags_are_refused(spec, tmp_path):

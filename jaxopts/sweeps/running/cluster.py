@@ -1,10 +1,12 @@
-"""The workers of a Dask cluster."""
+"""The workers of a Dask cluster, and the credentials that keep other people out of it."""
 
 import functools
+import json
 import os
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 from jaxopts.core import resources
@@ -17,20 +19,42 @@ T = TypeVar("T")
 _CONNECT_SECONDS = 10
 
 
+def write_credentials(path: Path) -> None:
+    """Writes a Dask configuration with a new TLS key into a new file that only its owner can read.
+
+    A scheduler, worker or client that has it in `DASK_CONFIG` talks only to others that have it.
+    The key is valid for a year.
+    """
+    try:
+        from distributed import Security
+
+        security = Security.temporary()
+    except ImportError:
+        raise missing_extra("a cluster", "cluster") from None
+    pair = {"cert": security.tls_client_cert, "key": security.tls_client_key}
+    tls = {"ca-file": security.tls_ca_file, "client": pair, "scheduler": pair, "worker": pair}
+    comm = {"require-encryption": True, "default-scheme": "tls", "tls": tls}
+    server = {"http": {"routes": []}, "preload": [__name__]}  # which calls `dask_setup`
+    with open(path, "x", opener=functools.partial(os.open, mode=0o600), encoding="utf-8") as file:
+        json.dump({"distributed": {"comm": comm, "scheduler": server, "worker": server}}, file)
+
+
+def dask_setup(server: Any) -> None:
+    """Closes the port of Dask's web pages, which ask for no key. --no-dashboard leaves it open."""
+    server.http_server.stop()
+
+
 class Cluster:
     """A connection to a Dask scheduler. Its workers need jaxopts, but no shared disk."""
 
     host_memory = sys.maxsize
 
     def __init__(self, address: str) -> None:
-        try:
-            from distributed import Client
-        except ImportError:
-            raise missing_extra("a scheduler", "cluster") from None
-        try:
-            self._client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-        except (OSError, ValueError) as error:
-            raise ValueError(f"no Dask scheduler answers at {address}: {error}") from None
+        self._address = address
+
+    @functools.cached_property
+    def _client(self) -> Any:
+        return _connect(self._address)
 
     @functools.cached_property
     def workforce(self) -> Workforce:
@@ -60,14 +84,43 @@ class Cluster:
             raise SweepError(f"on the Dask cluster, {str(error).partition(chr(10))[0]}") from error
 
     def close(self) -> None:
-        """Cancels the tasks under way, and leaves the cluster running."""
-        self._client.close()
+        """Cancels the tasks under way, and leaves the cluster running. Later work connects anew."""
+        if client := vars(self).pop("_client", None):
+            client.close()
 
     def _threads(self) -> int:
+        client = self._client
         try:
-            return sum(self._client.nthreads().values())
+            return sum(client.nthreads().values())
         except Exception:
             raise _scheduler_is_gone() from None
+
+
+def _connect(address: str) -> Any:
+    """A client that has the credentials of Dask's configuration."""
+    try:
+        from distributed import Client, Security
+        from distributed.comm import CommClosedError, parse_address
+    except ImportError:
+        raise missing_extra("a scheduler", "cluster") from None
+    security, (scheme, place) = Security(), parse_address(address)
+    advice = "set DASK_CONFIG to the file of credentials that the scheduler was started with"
+    if scheme == "tls" and not security.tls_client_cert:
+        raise ValueError(f"there are no credentials for {address}; {advice}")
+    if scheme == "tcp" and security.require_encryption:
+        raise ValueError(f"{address} is not encrypted, as your credentials ask; use tls://{place}")
+    try:
+        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except CommClosedError:
+        if scheme == "tls":
+            raise ValueError(f"the scheduler at {address} has another key; {advice}") from None
+        raise ValueError(f"{address} hung up; use tls://{place}, and {advice}") from None
+    except (OSError, ValueError) as error:
+        raise ValueError(f"no Dask scheduler answers at {address}: {error}") from None
+    if scheme == "tcp":
+        danger = f"whoever can reach {address} can run code as the owner of its workers"
+        warnings.warn(f"{danger}; start it with a file from `jaxopts credentials`", stacklevel=1)
+    return client
 
 
 def _perform_on_dask(task: bytes, paths: Sequence[str]) -> Any:

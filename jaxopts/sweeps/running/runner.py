@@ -48,7 +48,8 @@ def run(
             function or an option set may stand in place of a name.
         out: the result folder. It also gets `table.csv`.
         workers: the number of local processes; by default one for each GPU, or else each core.
-        scheduler: the address of a Dask scheduler, whose workers then do the work.
+        scheduler: the address of a Dask scheduler, whose workers then do the work. Its
+            credentials come from Dask's configuration, such as the file in `DASK_CONFIG`.
         part: (I, N) computes only the I-th of N equal shares.
         recompute: whether to redo the configurations whose own code has changed, and not refuse.
     """
