@@ -212,6 +212,8 @@ def check_refusals(address, spec, folder):
         merged = dask.config.merge(*dask.config.defaults, settings)["distributed"]
         with dask.config.set(distributed=merged), pytest.raises(ValueError, match=message):
             jo.sweeps.run(spec, folder / "refused", scheduler=target)
+    with pytest.raises(ValueError, match="no credentials for tls://"):
+        invoke("reproduce", "leaderboard", "--out", folder / "study", "--scheduler", address)
 
 
 def test_credentials_are_their_owners_alone_and_never_overwritten(credentials):

@@ -105,7 +105,7 @@ def _connect(address: str) -> Any:
         raise missing_extra("a scheduler", "cluster") from None
     security, (scheme, place) = Security(), parse_address(address)
     advice = "set DASK_CONFIG to the file of credentials that the scheduler was started with"
-    if scheme == "tls" and not security.tls_client_cert:
+    if scheme == "tls" and not security.get_tls_config_for_role("client")["cert"]:
         raise ValueError(f"there are no credentials for {address}; {advice}")
     if scheme == "tcp" and security.require_encryption:
         raise ValueError(f"{address} is not encrypted, as your credentials ask; use tls://{place}")
