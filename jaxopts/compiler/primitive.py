@@ -17,6 +17,7 @@ from jax.extend import core
 from jax.interpreters import ad, batching, mlir, partial_eval
 
 from jaxopts.compiler import guard
+from jaxopts.compiler.devices import Axes, Split, as_on_one_device, mesh_of
 from jaxopts.compiler.kernel import Call, Signature
 from jaxopts.compiler.unsupported import Unsupported
 
@@ -28,12 +29,7 @@ _backend = jax.make_user_context("auto")
 _ON_TRIAL: Any = "on trial"
 """Like "compiled", for the guard's own kernel, which can't wait for the guard."""
 
-_UNSHARDED = (
-    "each device computes the whole batch of a compiled loop; use jax.shard_map to share it"
-)
-
 T = TypeVar("T")
-Axes = tuple[tuple[int, ...], ...]
 
 
 class FallbackWarning(UserWarning):
@@ -50,6 +46,7 @@ def uses_kernels() -> bool:
     return _backend.value != "xla" and not jax.config.values["jax_disable_jit"]
 
 
+@as_on_one_device
 def compiled(function: Callable[..., T], *arguments: Any) -> T:
     """`function(*arguments)`, for a function that describes one run and takes pytrees."""
     if jax.config.values["jax_disable_jit"]:
@@ -57,11 +54,10 @@ def compiled(function: Callable[..., T], *arguments: Any) -> T:
     backend = _backend.value
     leaves, structure = jax.tree.flatten(arguments)
     leaves = [jnp.asarray(leaf) for leaf in leaves]
-    types = [_plain_type(jax.typeof(leaf)) for leaf in leaves]
     # A new function is traced anew, where JAX's cache might mix up two of a user's classes.
     closed, shapes = jax.make_jaxpr(
         lambda *x: function(*jax.tree.unflatten(structure, x)), return_shape=True
-    )(*types)
+    )(*leaves)
     if closed.effects:
         if backend == "compiled" or (backend == "auto" and jax.default_backend() != "tpu"):
             _fall_back(backend, _first_effect(closed))
@@ -86,11 +82,6 @@ def compiled(function: Callable[..., T], *arguments: Any) -> T:
 def gpu_doubt() -> str:
     """What went wrong in this process's trial of its GPU, if anything."""
     return guard.doubt(_on_trial)
-
-
-def _plain_type(aval: Any) -> jax.ShapeDtypeStruct:
-    """A type without what `shard_map` knows of it, which a loop's carry would have to match."""
-    return jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type)
 
 
 def _with_constants_as_inputs(closed: Any) -> Any:
@@ -138,15 +129,13 @@ _jitted = jax.jit(_runs_p.bind, static_argnames=("jaxpr", "sizes", "axes", "kept
 def _types(
     *operands: Any, jaxpr: Any, sizes: tuple[int, ...], kept: tuple[int, ...], **_: Any
 ) -> Any:
-    varying = frozenset().union(*(operand.manual_axis_type.varying for operand in operands))
-    mesh = max((operand.sharding.mesh for operand in operands), key=lambda mesh: not mesh.empty)
     return [
         jax.core.ShapedArray(
             (*sizes, *aval.shape),
             aval.dtype,
             weak_type=aval.weak_type,
-            sharding=jax.NamedSharding(mesh, jax.P()),
-            manual_axis_type=jax.sharding.ManualAxisType(varying=varying),
+            sharding=jax.NamedSharding(mesh_of(operands), jax.P()),
+            manual_axis_type=aval.manual_axis_type,
         )
         for aval in (jaxpr.out_avals[number] for number in kept)
     ]
@@ -202,10 +191,7 @@ def _differentiated(primals: Sequence[Any], tangents: Sequence[Any], **params: A
 def _lower_for_xla(context: Any, *operands: Any, **params: Any) -> Any:
     if params["backend"] == "compiled":
         _fall_back("compiled", "a device other than a CPU or an NVIDIA GPU")
-    plain = [
-        aval.update(manual_axis_type=jax.sharding.ManualAxisType()) for aval in context.avals_in
-    ]
-    return mlir.lower_fun(_in_xla)(context.replace(avals_in=plain), *operands, **params)
+    return mlir.lower_fun(_in_xla)(context, *operands, **params)
 
 
 def _lower(platform: str, context: Any, *operands: Any, **params: Any) -> Any:
@@ -215,13 +201,15 @@ def _lower(platform: str, context: Any, *operands: Any, **params: Any) -> Any:
             _fall_back(backend, "jax.export, since a kernel serves only this process")
     elif backend != "xla" and (runs := math.prod(sizes)):
         signature = Signature(params["jaxpr"], params["axes"], params["kept"])
+        split = Split.of(context, sizes)
         try:
-            call = _call_on(platform, signature, runs, backend)
+            call = _call_on(platform, signature, math.prod(split.share), backend)
         except Unsupported as error:
             _fall_back(backend, error)
         else:
-            if runs > 1 and getattr(context.module_context.axis_context, "num_devices", 1) > 1:
-                warnings.warn(_UNSHARDED, stacklevel=1)
+            if split.share != sizes:
+                share = functools.partial(_runs_p.bind, **params | {"sizes": split.share})
+                return split.lower(share, params["axes"], context, operands)
             return _lower_call(context, operands, call, np.array([runs, *sizes], np.int32))
     return _lower_for_xla(context, *operands, **params | {"backend": "xla"})
 

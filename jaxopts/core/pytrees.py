@@ -14,6 +14,7 @@ import numpy as np
 from jax.custom_batching import custom_vmap
 from jax.typing import DTypeLike
 
+from jaxopts.compiler.devices import anew_if_empty, as_on_one_device
 from jaxopts.core.types import Array, Flag, PyTree, Table
 
 T = TypeVar("T")
@@ -66,8 +67,7 @@ def jit_by_class(*static: str) -> Callable[[Callable[..., T]], Callable[..., T]]
     def decorate(function: Callable[..., T]) -> Callable[..., T]:
         @functools.cache
         def jitted(_: tuple[Any, ...]) -> Callable[..., T]:
-            own_copy = functools.wraps(function)(lambda *a, **k: function(*a, **k))
-            return jax.jit(own_copy, static_argnames=static)
+            return jax.jit(as_on_one_device(function), static_argnames=static)  # a new function
 
         return lambda *a, **k: jitted(classes(jax.tree.structure(a)))(*a, **k)
 
@@ -123,13 +123,13 @@ def unfoldable(tree: T) -> T:
     Arrays that a jitted function closes over are constants. XLA would work out at compile time all
     that follows from them, which takes a hundred times as long as at run time.
     """
-    return jax.tree.map(jax.lax.optimization_barrier, tree)
+    return jax.tree.map(lambda array: jax.lax.optimization_barrier(anew_if_empty(array)), tree)
 
 
 def at_once(function: Callable[..., T], *arguments: PyTree) -> T:
     """`function(*arguments)`, whose result stays concrete inside `jit` if the arguments are."""
     if is_traced(arguments):
-        return function(*arguments)
+        return as_on_one_device(function)(*arguments)
     with jax.ensure_compile_time_eval():
         return function(*arguments)
 
@@ -139,7 +139,7 @@ def as_array(value: Table, dtype: DTypeLike | None = None) -> jax.Array:
     if is_traced(value):
         return jnp.asarray(value, dtype)
     given = np.asarray(value)
-    with jax.ensure_compile_time_eval():
+    with jax.core.eval_context():
         return jax.device_put(np.array(given, dtype or given.dtype.newbyteorder("=")))
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxopts.compiler.devices import as_on_one_device
 from jaxopts.core.checks import check_count
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
@@ -52,6 +53,7 @@ def solve_asynchronously(
 
 
 @functools.partial(jax.jit, static_argnames="updates")
+@as_on_one_device
 def _planned(words: jax.Array, model: OptionModel, start: jax.Array, updates: int) -> Updates:
     live = (model.reward != 0).any(axis=1) | (model.transition != 0).any(axis=(1, 2))
     bits, _ = threefry(words, jnp.arange(updates, dtype=jnp.uint32), 0)

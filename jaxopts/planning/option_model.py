@@ -7,6 +7,7 @@ import chex
 import jax
 import jax.numpy as jnp
 
+from jaxopts.compiler.devices import as_on_one_device
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.options.policies import offered_slots, policies_of
@@ -103,6 +104,7 @@ class _Leg(NamedTuple):
 
 
 @jax.jit
+@as_on_one_device
 def _option_model(mdp: MDP, options: OptionSet) -> OptionModel:
     reward, onward = expected_reward(mdp), spread(mdp.successors, onward_chances(mdp))
     may_terminate = (mdp.terminates & (mdp.probabilities > 0)).any(axis=-1)

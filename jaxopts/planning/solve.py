@@ -11,6 +11,7 @@ import numpy as np
 from jax.custom_batching import sequential_vmap
 from jax.typing import ArrayLike
 
+from jaxopts.compiler.devices import as_on_one_device
 from jaxopts.core.checks import check_count, check_number, refuse_where
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
@@ -125,12 +126,14 @@ def _planned(
 
 
 @jax.jit
+@as_on_one_device
 def _linked(mdp: MDP, options: OptionSet, nodes: Nodes) -> tuple[MDP, OptionSet, Links]:
     mdp, options, nodes = unfoldable((mdp, options, nodes))
     return mdp, options, Links.of(mdp, options, nodes)
 
 
 @functools.partial(jax.jit, static_argnames="discounted")
+@as_on_one_device
 def _plan(
     problem: tuple,
     chances: jax.Array | None,

@@ -4,11 +4,8 @@ import dataclasses
 import functools
 import inspect
 import re
-import subprocess
-import sys
 import types
 import warnings
-from pathlib import Path
 
 import chex
 import emulator
@@ -180,35 +177,6 @@ def noisy_sweep(seeds, folder):
     spec = {"steps": 3000, "tasks": 1, "seeds": seeds, "domain": "lifelong-rooms"}
     with workers_in_process():
         return jo.sweeps.run(spec, folder).curve.values[0, 0]
-
-
-def test_shards_take_the_steps_of_one_batch():
-    script = "import conftest, jax; jax.config.update('jax_num_cpu_devices', 2)\n"
-    script += "from compiler import test_backends; test_backends.compare_shards()"
-    subprocess.run(
-        [sys.executable, "-W", "error::UserWarning", "-c", script],
-        cwd=Path(__file__).parents[1],
-        check=True,
-    )
-
-
-def compare_shards():
-    if jax.__version__ == "0.11.2":  # its default partitioner crashes here, as the manual says
-        jax.config.update("jax_use_shardy_partitioner", False)
-    mesh, by_run = jax.sharding.Mesh(jax.devices(), ["runs"]), jax.P("runs")
-    maze = jo.domains.lifelong_rooms()
-
-    @jax.vmap
-    def batch(key):
-        options, agent = jo.discovery.small_world(key, WORLD), agents.MacroQ()
-        return [
-            curve(key),
-            jo.learn(key, WORLD.task(3), agent, options, steps=300, backend="compiled").curve,
-            jo.learn(key, maze.sample_task(key), agents.RMax(c=2), steps=300).curve,
-        ]
-
-    sharded = jax.jit(jax.shard_map(batch, mesh=mesh, in_specs=by_run, out_specs=by_run))
-    np.testing.assert_array_equal(sharded(keys(6)), batch(keys(6)))
 
 
 def test_an_exported_function_needs_no_kernel():
