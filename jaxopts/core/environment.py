@@ -107,7 +107,8 @@ def _by_state(table: jax.Array) -> ByState:
 @_by_state.defjvp
 def _(tables: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[ByState, ByState]:
     """Equal rewards still have derivatives of their own, so then every row is read."""
-    return ByState(*tables, jnp.bool_(True)), ByState(*tangents, np.zeros((), jax.dtypes.float0))
+    varies = jnp.logical_or(_by_state(*tables).varies, True)  # which keeps its batch axes
+    return ByState(*tables, varies), ByState(*tangents, np.zeros((), jax.dtypes.float0))
 
 
 class Environment(NamedTuple):

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from jaxopts.compiler.devices import as_on_one_device
 from jaxopts.core.checks import check_number, check_range, check_scalar, check_shape, check_switch
 from jaxopts.core.environment import is_even
 from jaxopts.core.mdp import MDP, split_goal, with_goal, with_goals, with_own_tables
@@ -162,7 +163,8 @@ class Domain:
     def sample_task(self, key: jax.Array, discount: ArrayLike | None = None) -> MDP:
         """The task of a row drawn uniformly from `goal_sets`, or else of one of `goals`."""
         choices = self.goals if self.goal_sets is None else self.goal_sets
-        return self.task(jax.random.choice(key, choices) if len(choices) else None, discount)
+        goal = as_on_one_device(jax.random.choice)(key, choices) if len(choices) else None
+        return self.task(goal, discount)
 
     def state_of(self, label: Hashable) -> int:
         """The number of the state that has a label, for `task` and to index values with."""

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from jaxopts.compiler.devices import as_on_one_device
 from jaxopts.compiler.primitive import compiled
 from jaxopts.core.checks import check_count, check_scalar, check_whole
 from jaxopts.core.mdp import MDP
@@ -97,6 +98,7 @@ class Following(NamedTuple):
 
 
 @jax.jit(static_argnames="steps")
+@as_on_one_device
 def _rollout(
     words: Words,
     mdp: MDP,

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from jaxopts.compiler.devices import as_on_one_device
 from jaxopts.core.checks import check_count, check_scalar
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import EMPTY, OptionSet
@@ -90,6 +91,7 @@ def _rings(mdp: MDP, sources: jax.Array | np.ndarray) -> kleinberg.Rings:
 
 
 @functools.partial(jax.jit, static_argnames="count")
+@as_on_one_device
 def _draw_sources(words: jax.Array, eligible: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
     """The options' start states [count], and their menu [S, 1]."""
     sources = kleinberg.draw_sources(words, eligible, count)
@@ -98,5 +100,5 @@ def _draw_sources(words: jax.Array, eligible: jax.Array, count: int) -> tuple[ja
 
 
 _draw_targets = jax.jit(
-    jax.vmap(kleinberg.draw_target, in_axes=(None, 0, None, 0, None, None, None))
+    as_on_one_device(jax.vmap(kleinberg.draw_target, (None, 0, None, 0, None, None, None)))
 )
