@@ -307,6 +307,14 @@ def test_a_finished_sweep_opens_in_a_read_only_folder(finished):
                 jo.sweeps.run(SPEC | {"seeds": 5}, folder)
 
 
+def test_a_limit_on_cores_leaves_no_gpu_unused(monkeypatch):
+    monkeypatch.setattr(executors.resources, "host_memory", lambda: 10**11)
+    monkeypatch.setattr(executors.resources, "cores", lambda: 64)
+    assert Processes(None, 4).workforce.workers == 4
+    monkeypatch.setattr(executors, "_gpus", lambda: [10**10] * 8)
+    assert Processes(None, 4).workforce == Workforce(workers=8, memory=10**10, gpus=8)
+
+
 def test_each_worker_sees_one_of_the_visible_gpus(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,2")
     workforce = Workforce(workers=3, memory=1, gpus=2)

@@ -64,10 +64,10 @@ class Executor(Protocol):
 class Processes:
     """Local processes: by default one for each GPU, or else for each core that memory allows."""
 
-    def __init__(self, workers: int | None, most: int) -> None:
+    def __init__(self, workers: int | None, most_cores: int) -> None:
         self.host_memory, gpus = resources.host_memory(), _gpus()
         fitting = max(1, (self.host_memory - PROCESS_BYTES) // (PROCESS_BYTES + 2**27))
-        workers = workers or min(len(gpus) or resources.cores(), most, fitting)
+        workers = workers or min(len(gpus) or min(resources.cores(), most_cores), fitting)
         memory = min(gpus) // -(-workers // len(gpus)) if gpus else self.host_memory // workers
         self.workforce = Workforce(workers, memory, len(gpus))
         self._pools: dict[int, loky.ProcessPoolExecutor] = {}
