@@ -19,7 +19,7 @@ from jaxopts.engine.models.tally import (
     empty_tally,
     on_probation,
     record,
-    summed_values,
+    summed_value,
     with_step,
 )
 from jaxopts.engine.rates import SlotRates
@@ -139,7 +139,7 @@ def _backed_up(
     row, counts = q[state], tally._counts[state]
     tried = (counts > 0) & (counts != UNAVAILABLE) & (row > -jnp.inf)
     slot = epsilon_greedy(jnp.where(tried, row, -jnp.inf), 1, jnp.stack([0 * draw, draw]))
-    total = tally._rewards[state, slot] + summed_values(tally, (state, slot), values)
+    total = tally._rewards[state, slot] + summed_value(tally, (state, slot), values)
     changes = (jnp.arange(len(row)) == slot) & tried & (duration > 0)
     row = jnp.where(changes, total / counts[slot].clip(1).astype(row.dtype), row)
     return q.at[state].set(row), values.at[state].set(state_value(row))

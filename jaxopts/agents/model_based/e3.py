@@ -10,7 +10,7 @@ from jaxopts.core.pytrees import checked_pytree
 from jaxopts.core.types import Count, Flag, Scalar
 from jaxopts.engine.experience import Setting
 from jaxopts.engine.models.optimism import Index, ModelMemory, Optimist, has_doubled
-from jaxopts.engine.models.replanning import Queue, Solution, settled
+from jaxopts.engine.models.replanning import Problem, Queue, Solution, settled
 from jaxopts.engine.models.tally import MAX_SAMPLES
 
 _FAINT = 1e-20
@@ -53,25 +53,27 @@ class E3(Optimist):
 
     def _solved(self, memory: ModelMemory) -> ModelMemory:
         """Solves the known states' model twice: for its rewards, and to leave it soon."""
-        known = jnp.broadcast_to(memory.known.all(axis=1, keepdims=True), memory.known.shape)
-        exploit, explore = self._settled(memory, known, 0), self._ways_out(memory, known)
-        guide = jnp.where(explore.max(axis=1, keepdims=True) > 0, explore, exploit.q)
-        return self._following(memory, exploit, guide)
+        known = memory.known.all(axis=1)
+        exploit = self._settled(memory, known[:, None], 0)[0]
+        slots = self._ways_out(memory, known, exploit.slots)
+        return self._following(memory, exploit, slots, Queue.of_all(len(known)))
 
-    def _ways_out(self, memory: ModelMemory, known: jax.Array) -> jax.Array:
-        """Q [S, M] for leaving the `known` states [S, M], which is 0 where there is no way out.
+    def _ways_out(self, memory: ModelMemory, known: jax.Array, slots: jax.Array) -> jax.Array:
+        """The best slots [S] for leaving the `known` states [S], or `slots` where there is no way.
 
         Far from the unknown states γ^k would underflow. So the states whose values are faint are
         solved again, to reach those that are not.
         """
-        tables = memory.model, memory._links, Queue.of_all(len(known))
-        zero = Solution(jnp.zeros_like(memory.q), jnp.zeros_like(memory._values))
+        zero = Solution(*map(jnp.zeros_like, (memory.q, memory._values, slots)))
+        everywhere, nowhere = Queue.of_all(len(known)), Queue.of_all(len(known), wanted=False)
 
         def farther(carry: tuple) -> tuple:
-            q, inside, _ = carry
-            found, values = settled(*tables, zero, inside, 0, 1, self.tolerance)
-            faint = inside & (values[:, None] < _FAINT)
-            goes_on = (faint & (values[:, None] > 0)).any() & (faint != inside).any()
-            return jnp.where(inside, found, q), faint, goes_on
+            slots, inside, _ = carry
+            outside = everywhere.fold(lambda state, x: x.push(state, ~inside[state]), nowhere)
+            problem = Problem(memory.model, *jnp.broadcast_arrays(inside[:, None], zero.q, 1))
+            _, values, found = settled(problem, memory._links, outside, zero, self.tolerance)[0]
+            faint = inside & (values < _FAINT)
+            goes_on = (faint & (values > 0)).any() & (faint != inside).any()
+            return jnp.where(inside & (values > 0), found, slots), faint, goes_on
 
-        return jax.lax.while_loop(lambda carry: carry[2], farther, (zero.q, known, True))[0]
+        return jax.lax.while_loop(lambda carry: carry[2], farther, (slots, known, True))[0]

@@ -14,9 +14,8 @@ from jaxopts.engine.agent import reset_fresh_slots
 from jaxopts.engine.experience import Setting
 from jaxopts.engine.models import tally
 from jaxopts.engine.models.optimism import Index, KindOfRMax, ModelMemory
-from jaxopts.engine.models.replanning import Solution
+from jaxopts.engine.models.replanning import Queue
 from jaxopts.engine.models.tally import MAX_SAMPLES
-from jaxopts.engine.rows import state_value
 from jaxopts.planning.cost import option_cost, primitive_cost
 
 _MOST = 2**31 - 1
@@ -62,9 +61,8 @@ class _LifelongRMax(KindOfRMax):
         first = self.init(setting)
         notes = reset_fresh_slots(self._after_task(memory), first.notes, setting)
         comparable = memory.model._discount == setting.discount
-        new = dataclasses.replace(first, notes=selected(comparable, notes, first.notes))
-        q = jnp.where(new.known, -jnp.inf, self._ceiling(new))
-        return self._following(new, Solution(q, jax.vmap(state_value)(q)), q)
+        notes, queue = selected(comparable, notes, first.notes), Queue.of_all(len(first.q))
+        return dataclasses.replace(first, notes=notes, _queue=queue, _stale=jnp.bool_(True))
 
 
 @checked_pytree

@@ -19,7 +19,7 @@ from jaxopts.core.pytrees import is_traced, selected
 from jaxopts.core.types import Flag, PyTree, Scalar
 from jaxopts.engine.agent import reset_fresh_slots
 from jaxopts.engine.experience import Experience, Setting
-from jaxopts.engine.models.replanning import Links, Queue, Solution, settled
+from jaxopts.engine.models.replanning import Links, Problem, Queue, Solution, settled
 from jaxopts.engine.models.tally import (
     UNAVAILABLE,
     Tally,
@@ -52,7 +52,8 @@ class ModelMemory:
     notes: PyTree
     _policy: jax.Array  # [S] the next choice in each state
     _values: jax.Array  # [S] those of which `q` is a backup
-    _queue: Queue  # the states with new samples
+    _slots: jax.Array  # [S] the best of each row
+    _queue: Queue  # the states with new samples, which are backed up from the last to the first
     _links: Links
     _max_value: jax.Array  # this and the agent's parameters are what the last plan assumed
     _parameters: jax.Array
@@ -128,6 +129,7 @@ class Optimist(abc.ABC):
             notes=self._first_notes(setting),
             _policy=model._counts.argmin(axis=1).astype(jnp.int32),
             _values=jax.vmap(state_value)(q + max_value),
+            _slots=q.argmax(axis=1).astype(jnp.uint32),
             _queue=Queue.of_all(len(q), wanted=False),
             _links=Links.none(model),
             _max_value=max_value,
@@ -188,7 +190,7 @@ class Optimist(abc.ABC):
             return dataclasses.replace(
                 memory,
                 _policy=memory._policy.at[state].set(choice),
-                _queue=memory._queue.push(state, is_sample),
+                _queue=memory._queue.push(state, is_sample, in_front=True),
                 _stale=memory._stale | (is_news & ~explores) | self._is_due(memory, count),
             )
 
@@ -205,20 +207,29 @@ class Optimist(abc.ABC):
 
     def _solved(self, memory: ModelMemory) -> ModelMemory:
         """The memory with its next plan."""
-        solution = self._settled(memory, memory.known, self._ceiling(memory))
-        return self._following(memory, solution, solution.q)
+        solution, reached = self._settled(memory, memory.known, self._ceiling(memory))
+        return self._following(memory, solution, solution.slots, reached)
 
-    def _settled(self, memory: ModelMemory, known: jax.Array, ceiling: Scalar) -> Solution:
-        """The values of the `known` pairs' estimates, from those of the last plan."""
-        tables = memory.model, memory._links, memory._queue, Solution(memory.q, memory._values)
-        return settled(*tables, known, memory.model._rewards, ceiling, self.tolerance)
+    def _settled(
+        self, memory: ModelMemory, known: jax.Array, ceiling: Scalar
+    ) -> tuple[Solution, Queue]:
+        """The next solution, and where it is new. `known` and `ceiling` broadcast to [S, M]."""
+        model, last = memory.model, Solution(memory.q, memory._values, memory._slots)
+        problem = Problem(model, *jnp.broadcast_arrays(known, model._rewards, ceiling))
+        return settled(problem, memory._links, memory._queue, last, self.tolerance)
 
-    def _following(self, memory: ModelMemory, solution: Solution, guide: jax.Array) -> ModelMemory:
-        """The memory with new values, which takes `guide`'s best slots unless it explores."""
-        queue = Queue.of_all(len(guide), wanted=False)
-        memory = dataclasses.replace(memory, q=solution.q, _values=solution.values, _queue=queue)
-        slots, explores = self._least_tried(memory, ...)
-        policy = jnp.where(explores, slots, guide.argmax(axis=1).astype(jnp.int32))
+    def _following(
+        self, memory: ModelMemory, solution: Solution, slots: jax.Array, states: Queue
+    ) -> ModelMemory:
+        """The memory with new values, which in some `states` takes `slots` unless it explores."""
+        (q, values, best), queue = solution, Queue.of_all(len(slots), wanted=False)
+        memory = dataclasses.replace(memory, q=q, _values=values, _slots=best, _queue=queue)
+
+        def chosen(state: jax.Array, policy: jax.Array) -> jax.Array:
+            slot, explores = self._least_tried(memory, state)
+            return policy.at[state].set(jnp.where(explores, slot, slots[state].astype(jnp.int32)))
+
+        policy = states.fold(chosen, memory._policy)
         return dataclasses.replace(memory, _policy=policy, _stale=jnp.bool_(False))
 
     def _least_tried(self, memory: ModelMemory, states: Index) -> tuple[jax.Array, jax.Array]:

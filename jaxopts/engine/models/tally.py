@@ -164,20 +164,20 @@ def with_step(tally: Tally, experience: Experience, discount: jax.Array) -> Tall
     return record(tally, alone)[0]
 
 
-def summed_values(tally: Tally, pairs: tuple[jax.Array, ...], values: jax.Array) -> jax.Array:
-    """The sum of γ^k V(s′) over the samples of a pair, or of each pair of a state."""
+def summed_value(tally: Tally, pair: Pair, values: jax.Array) -> jax.Array:
+    """The sum of γ^k V(s′) over the samples of a pair."""
 
-    def in_block(block: jax.Array | int) -> jax.Array:
-        ends = jnp.minimum(tally._ends[block, *pairs].astype(jnp.uint32), len(values) - 1)
-        return (tally._weights[block, *pairs] * take(values, ends)).sum(-1)
+    def in_block(block: jax.Array) -> jax.Array:
+        ends = jnp.minimum(tally._ends[block, *pair].astype(jnp.uint32), len(values) - 1)
+        return (tally._weights[block, *pair] * take(values, ends)).sum()
 
+    zero = jnp.zeros_like(pair[0])
     if len(tally._ends) == 1:
-        return in_block(0)
-    first = jnp.int32(1), in_block(0)
+        return in_block(zero)
     return jax.lax.while_loop(
-        lambda carry: is_in_use(tally, carry[0], pairs),
+        lambda carry: is_in_use(tally, carry[0], pair),
         lambda carry: (carry[0] + 1, carry[1] + in_block(carry[0])),
-        first,
+        (zero + 1, in_block(zero)),
     )[1]
 
 
