@@ -24,7 +24,7 @@ ONE_CORE = (
     "planning",
     "graphs",
 )
-SECTIONS = (*ONE_CORE, "threads", "sweeps", "studies", "gpu")
+SECTIONS = (*ONE_CORE, "threads", "sweeps", "overlap", "studies", "gpu")
 
 
 def run_section(name: str) -> int:

@@ -1,9 +1,8 @@
 """Trials of the GPU's kernels, before a process or a sweep relies on them."""
 
-import contextlib
 import functools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -14,14 +13,20 @@ import numpy as np
 from jaxopts.compiler.threefry import threefry_rounds
 
 _RUNS, _STATES, _SLOTS = 150, 23, 5
-_REPEATED_RUNS, _MAX_XLA_STEPS = 16, 10**5
+_REPEATED_RUNS = 16
+
+ON_HOST: Any = "on the host"
+"""A back end that leaves XLA's work on the device, and gives each kernel's inputs to the CPU."""
 
 Results = dict[str, np.ndarray]
 
 
 @functools.cache
 def doubt(compiled: Callable[..., Any]) -> str:
-    """What went wrong when `compiled(function, *arguments)` was tried on a GPU, if anything."""
+    """What went wrong when `compiled(function, *arguments)` was tried on a GPU, if anything.
+
+    A lack of memory may pass, so it is raised, and the next call tries again.
+    """
     # A new thread is outside whatever `jit`, mesh or other context of JAX's the caller is in.
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(_try, compiled).result()
@@ -35,51 +40,64 @@ def gpu() -> Any:
         return None
 
 
-def tried(compute: Callable[..., Results], backend: Any, steps: int) -> tuple[Results, Any]:
+def tried(compute: Callable[..., Results], backend: Any) -> tuple[Results, Any]:
     """The results of `compute(backend)` for a batch, and the back end that later ones can trust.
 
-    `compute(backend, runs)` repeats some of the batch's runs on the default device.
+    `compute(backend, runs)` repeats some of the batch's runs.
     """
     try:
-        if _is_repeatable(results := compute(backend), compute, steps):
+        if _is_repeatable(results := jax.device_get(compute(backend)), compute):
             return results, backend
-        problem = "gave other results than the CPU and XLA"
+        problem = "gave other results than the CPU's"
     except (jax.errors.JaxRuntimeError, ValueError) as error:
-        if "RESOURCE_EXHAUSTED" in str(error):
-            raise
         problem = _failure(error)
     if backend == "compiled":
         raise ValueError(f'the GPU\'s kernel {problem}; use backend = "auto"')
     warnings.warn(f"the GPU's kernel {problem}, so these runs use XLA, which is slow", stacklevel=1)
-    return compute("xla"), "xla"
+    return jax.device_get(compute("xla")), "xla"
 
 
-def _is_repeatable(results: Results, compute: Callable[..., Results], steps: int) -> bool:
-    """Whether runs from all over a batch give the same when they are computed in another way.
+def on_host(function: Callable[..., list[jax.Array]], *operands: jax.Array) -> list[jax.Array]:
+    """`function(*operands)`, which the CPU computes in the midst of a device's program."""
+    given, wanted = [*map(jax.typeof, operands)], jax.eval_shape(function, *operands)
 
-    Any other rounding can break a tie, and so send a run elsewhere. The CPU's kernel rounds as the
-    GPU's does, and XLA on the GPU starts from the same tables, so either may vouch for a run. XLA
-    would take minutes for long runs.
+    def call(*arrays: jax.Array) -> list[jax.Array]:
+        with jax.default_device("cpu"):
+            return _as_words(function(*_typed([*map(np.asarray, arrays)], given)))
+
+    results = jax.pure_callback(call, jax.eval_shape(_as_words, wanted), *_as_words(operands))
+    return _typed(results, wanted)
+
+
+def _as_words(arrays: Sequence[Any]) -> list[jax.Array]:
+    """A callback takes no random keys."""
+    return [jax.random.key_data(x) if _is_key(x) else x for x in arrays]
+
+
+def _typed(arrays: Sequence[Any], types: Sequence[Any]) -> list[jax.Array]:
+    wrap = functools.partial(jax.random.wrap_key_data, impl="threefry2x32")
+    return [wrap(x) if _is_key(kind) else x for x, kind in zip(arrays, types, strict=True)]
+
+
+def _is_key(array: Any) -> bool:
+    return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+
+
+def _is_repeatable(results: Results, compute: Callable[..., Results]) -> bool:
+    """Whether the CPU's kernels give the same for runs from all over a batch.
+
+    They must have the very same inputs, since any other rounding can break a tie, and so send a
+    run elsewhere.
     """
     count = len(next(iter(results.values())))
     runs = np.linspace(0, count - 1, _REPEATED_RUNS).round().astype(int)
-    judges: list[tuple[str, Any]] = []
-    with contextlib.suppress(RuntimeError):  # JAX_PLATFORMS may leave the CPU out
-        judges.append(("auto", jax.local_devices(backend="cpu")[0]))
-    if steps <= _MAX_XLA_STEPS or not judges:
-        judges.append(("xla", None))
-    agreed = np.zeros(len(runs), bool)
-    for backend, device in judges:
-        with jax.default_device(device):
-            again = compute(backend, runs)
-        close = [np.isclose(results[k][runs], again[k], 1e-5, 0, equal_nan=True) for k in again]
-        agreed |= np.hstack([each.reshape(len(runs), -1) for each in close]).all(axis=1)
-        if agreed.all():
-            return True
-    return False
+    again = jax.device_get(compute(ON_HOST, runs))
+    return all(np.allclose(results[name][runs], again[name], 1e-5, 0, True) for name in again)
 
 
 def _failure(error: Exception) -> str:
+    if "RESOURCE_EXHAUSTED" in str(error):
+        raise error
     return f"failed ({str(error).partition(chr(10))[0][:200]})"
 
 

@@ -101,7 +101,7 @@ def _first_effect(jaxpr: Any) -> Unsupported:
 
 
 def _fall_back(backend: Backend, reason: object) -> None:
-    if backend != "auto":
+    if backend not in ("auto", guard.ON_HOST):
         raise ValueError(f'the loop can\'t be compiled with {reason}; use backend="auto"')
     warnings.warn(
         f"the loop runs in XLA, which is several times slower, since it can't be compiled with "
@@ -207,6 +207,9 @@ def _lower(platform: str, context: Any, *operands: Any, **params: Any) -> Any:
         except Unsupported as error:
             _fall_back(backend, error)
         else:
+            if backend == guard.ON_HOST:
+                on_cpu = functools.partial(_jitted, **params | {"backend": "auto"})
+                return mlir.lower_fun(functools.partial(guard.on_host, on_cpu))(context, *operands)
             if split.share != sizes:
                 share = functools.partial(_runs_p.bind, **params | {"sizes": split.share})
                 return split.lower(share, params["axes"], context, operands)

@@ -12,7 +12,8 @@ import jax
 import xarray as xr
 
 from jaxopts.core.files import check_version, write_netcdf
-from jaxopts.sweeps.running.executors import Executor, computed
+from jaxopts.sweeps.running.dealing import computed
+from jaxopts.sweeps.running.executors import Executor
 from jaxopts.sweeps.running.runner import Workload, open_sweep
 from jaxopts.sweeps.user_code.fingerprint import package_checksum
 

@@ -11,6 +11,7 @@ import pytest
 from support import keys, slow
 from test_backends import curve
 
+import jaxopts as jo
 from jaxopts.compiler import guard, primitive
 from jaxopts.core import resources
 from jaxopts.sweeps.running.executors import Workforce
@@ -19,6 +20,7 @@ from jaxopts.sweeps.running.work import work_for
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="there is a real GPU")
 
+MACRO_Q = jo.agents.MacroQ()
 SPEC = {
     "steps": 600,
     "tasks": 2,
@@ -37,7 +39,7 @@ def unloadable(text, blocks):
 
 
 FAULTS = [
-    (wrong, "gave other results than .*XLA"),
+    (wrong, "gave other results than"),
     (unloadable, "failed .*not there"),
 ]
 
@@ -84,14 +86,26 @@ def test_a_sweep_tries_each_of_its_own_kernels(launch, problem, tmp_path):
     np.testing.assert_array_equal(found, computed(tmp_path, backend="xla")[0])
 
 
+@jax.tree_util.register_static
+class Unlucky:
+    """Its first table depends on the device, as one that XLA rounds otherwise there would."""
+
+    choose, update = MACRO_Q.choose, MACRO_Q.update
+
+    def init(self, setting):
+        return setting.q + (0 if jax.config.jax_default_device else 50)
+
+
 @pytest.mark.parametrize(
-    "spec", [{"agent": {"name": "r-max", "c": 1}}, {"steps": 5000, "points": 1}]
+    "spec",
+    [
+        {"agent": Unlucky(), "steps": 150_000, "seeds": 2},
+        {"agent": {"name": "r-max", "c": 1}, "record": [{"name": "rollouts"}], "points": 2},
+    ],
 )
-def test_a_sweep_trusts_a_right_kernel_even_where_xla_rounds_otherwise(spec, tmp_path):
+def test_a_sweep_trusts_a_right_kernel_whatever_xla_gives_it(spec, tmp_path):
     with emulator.as_gpu(), warnings.catch_warnings(action="error"):
-        found, backend = computed(tmp_path, **spec)
-    assert backend == "auto"
-    np.testing.assert_array_equal(found, computed(tmp_path, **spec)[0])
+        assert computed(tmp_path, **spec)[1] == "auto"
 
 
 def test_a_sweep_that_insists_on_the_kernel_stops_if_even_the_end_of_the_last_run_is_wrong():
@@ -100,8 +114,19 @@ def test_a_sweep_that_insists_on_the_kernel_stops_if_even_the_end_of_the_last_ru
         curves[-1, -1] = backend == "compiled"
         return {"curve": curves[runs]}
 
-    with pytest.raises(ValueError, match="gave other results than the CPU and XLA"):
-        guard.tried(learn, "compiled", steps=50)
+    with pytest.raises(ValueError, match="gave other results than the CPU's"):
+        guard.tried(learn, "compiled")
+
+
+def test_a_lack_of_memory_casts_no_lasting_doubt():
+    def cramped(*_, **__):
+        raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+
+    guard.doubt.cache_clear()
+    with emulator.as_gpu(cramped), pytest.raises(RuntimeError, match="Out of memory"):
+        curves("auto")
+    with emulator.as_gpu():
+        assert not primitive.gpu_doubt()
 
 
 @pytest.mark.parametrize(("free", "expected"), [(20, 23), (70, 58)])

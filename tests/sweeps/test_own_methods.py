@@ -10,7 +10,7 @@ import pytest
 from own_methods import broken
 
 import jaxopts as jo
-from jaxopts.sweeps.running import executors
+from jaxopts.sweeps.running import dealing
 from jaxopts.sweeps.user_code import fingerprint, own_code
 
 SPEC = {"steps": 200, "seeds": 3, "domain": {"name": "open-grid", "rows": 2, "cols": 3}}
@@ -47,7 +47,7 @@ def test_an_own_agent_is_swept_and_its_results_open_without_it(tmp_path):
 
 @pytest.mark.filterwarnings("ignore:a worker died")
 def test_a_shard_that_kills_every_worker_stops_the_sweep(tmp_path, monkeypatch):
-    monkeypatch.setattr(executors, "_ATTEMPTS", 2)
+    monkeypatch.setattr(dealing, "_ATTEMPTS", 2)
     with pytest.raises(jo.sweeps.SweepError, match="died 2 times"):
         jo.sweeps.run(SPEC | {"options": {"name": "own_methods:deadly"}}, tmp_path, workers=1)
     assert not list(tmp_path.glob("spec-*"))

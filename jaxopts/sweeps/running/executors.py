@@ -1,24 +1,22 @@
-"""Local worker processes, and how shards are dealt to any workers.
+"""Local worker processes, and how any worker performs a task.
 
 It imports no JAX, so that a new process heeds Ctrl-C and its parent's death from the start.
 """
 
-import collections
 import contextlib
 import functools
 import gc
 import importlib.util
-import itertools
 import os
 import pickle
-import queue
 import signal
+import socket
 import sys
 import threading
 import time
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Future
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import cloudpickle
@@ -30,7 +28,8 @@ from jaxopts.sweeps.errors import SweepError, calling_users_code
 T = TypeVar("T")
 
 PROCESS_BYTES = 500 * 10**6
-_ATTEMPTS = 3
+_TASKS_OF_A_GPU = 2
+"""While the GPU computes one, the other is handed back or prepared."""
 _CACHE_SETTINGS = (
     "jax_enable_compilation_cache",
     "jax_compilation_cache_dir",
@@ -38,6 +37,9 @@ _CACHE_SETTINGS = (
     "jax_persistent_cache_min_compile_time_secs",
     "jax_persistent_cache_min_entry_size_bytes",
 )
+
+_turn = threading.Semaphore()
+"""A worker's tasks take turns, so users' code needn't be safe for threads."""
 
 
 class Workforce(NamedTuple):
@@ -71,21 +73,23 @@ class Processes:
         memory = min(gpus) // -(-workers // len(gpus)) if gpus else self.host_memory // workers
         self.workforce = Workforce(workers, memory, len(gpus))
         self._pools: dict[int, loky.ProcessPoolExecutor] = {}
+        self._listeners = ThreadPoolExecutor(self.slots())
 
     def warm_up(self, module: str) -> None:
         """Has the first few processes import a module, while their work is being prepared."""
-        for slot in range(min(self.slots(), 4)):
+        for slot in range(min(self.workforce.workers, 4)):
             self.submit(slot, functools.partial(_import, module))
 
     def slots(self) -> int:
         """How many tasks may be under way."""
-        return self.workforce.workers
+        return self.workforce.workers * (_TASKS_OF_A_GPU if self.workforce.gpus else 1)
 
     def submit(self, slot: int, task: Callable[[], T], paths: Sequence[str] = ()) -> Future[T]:
         """Starts a task in a slot's process, which starts when needed, and again if it dies."""
+        worker = slot % self.workforce.workers
         with contextlib.suppress(KeyError, BrokenExecutor):
-            return self._pools[slot].submit(perform, pickled(task), paths)
-        self._pools[slot] = _process(environment(slot, self.workforce))
+            return self._start(self._pools[worker], pickled(task), paths)
+        self._pools[worker] = _process(environment(worker, self.workforce))
         return self.submit(slot, task, paths)
 
     def result(self, future: Future[T]) -> T:
@@ -101,6 +105,28 @@ class Processes:
             pool.shutdown(kill_workers=True)
         self._pools.clear()
 
+    def _start(self, pool: loky.ProcessPoolExecutor, task: bytes, paths: Sequence[str]) -> Future:
+        """A pool does one call at a time, so a GPU's tasks get a thread and a socket each."""
+        if not self.workforce.gpus:
+            return pool.submit(perform, task, paths)
+        ours, theirs = socket.socketpair()
+        begun = pool.submit(_perform_on_a_thread, task, paths, theirs)
+
+        def listen() -> Any:
+            with ours, ours.makefile("rb") as stream:
+                with theirs:
+                    begun.result()
+                try:
+                    result, error = pickle.load(stream)
+                except (EOFError, pickle.UnpicklingError):
+                    pool.submit(os.getpid).result()  # which fails once the pool knows of the death
+                    raise
+            if error is not None:
+                raise error
+            return result
+
+        return self._listeners.submit(listen)
+
 
 def in_a_new_process(task: Callable[[], T], paths: Sequence[str] = (), **variables: str) -> T:
     """The result of a task, in a process that has imported nothing yet, and ends with it."""
@@ -113,7 +139,7 @@ def in_a_new_process(task: Callable[[], T], paths: Sequence[str] = (), **variabl
         pool.shutdown(kill_workers=True)
 
 
-def environment(slot: int, workforce: Workforce) -> dict[str, str]:
+def environment(worker: int, workforce: Workforce) -> dict[str, str]:
     """The variables that a local worker gets beside its parent's."""
     variables = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     if "jax" in sys.modules:  # whose cache the user may have set up in code
@@ -127,7 +153,7 @@ def environment(slot: int, workforce: Workforce) -> dict[str, str]:
     gpus = visible.split(",") if visible else [str(gpu) for gpu in range(workforce.gpus)]
     if platforms := os.environ.get("JAX_PLATFORMS"):  # the CPU checks the GPU's kernels
         variables["JAX_PLATFORMS"] = platforms if "cpu" in platforms else f"{platforms},cpu"
-    return variables | {"CUDA_VISIBLE_DEVICES": gpus[slot % workforce.gpus]}
+    return variables | {"CUDA_VISIBLE_DEVICES": gpus[worker % workforce.gpus]}
 
 
 def _gpus() -> list[int]:
@@ -180,78 +206,27 @@ def _import(module: str) -> None:
 def perform(task: bytes, paths: Sequence[str]) -> Any:
     """Runs a pickled task in a worker, which may import from `paths`."""
     sys.path.extend(path for path in paths if path not in sys.path)
-    with calling_users_code("a worker"):
+    with _turn, calling_users_code("a worker"):
         return pickle.loads(task)()
 
 
-class Dealt(Protocol):
-    """What `computed` needs of some work. `Work` says what each of these is."""
-
-    @property
-    def shape(self) -> Hashable: ...
-    @property
-    def shard_count(self) -> int: ...
-    @property
-    def import_paths(self) -> Sequence[str]: ...
-    def shards(self) -> Iterator[Callable[[], Any]]: ...
+@contextlib.contextmanager
+def waiting() -> Iterator[None]:
+    """Inside, a task waits for its device, and lets the worker's other tasks go on."""
+    _turn.release()
+    try:
+        yield
+    finally:
+        _turn.acquire()
 
 
-W = TypeVar("W", bound=Dealt)
-
-
-def computed(work: Sequence[W], executor: Executor) -> Iterator[tuple[W, Any]]:
-    """Yields results as they finish. A slow disk holds the workers up, so none can pile up."""
-    dealer, finished, ready = _Dealer(work), queue.SimpleQueue[Future](), list[Any]()
-    flying: dict[Future, tuple[int, W, Any, int]] = {}
-
-    def start(slot: int, item: W, shard: Any, attempt: int = 1) -> None:
-        future = executor.submit(slot, shard, item.import_paths)
-        flying[future] = slot, item, shard, attempt
-        future.add_done_callback(finished.put)
-
-    while True:
-        for slot in sorted(set(range(executor.slots())) - {each[0] for each in flying.values()}):
-            if dealt := dealer.deal(slot):
-                start(slot, *dealt)
-        while ready:
-            yield ready.pop()
-        if not flying:
-            return
-        with contextlib.suppress(queue.Empty):  # then look again, for workers that have joined
-            slot, item, shard, attempt = flying.pop(future := finished.get(timeout=2))
+def _perform_on_a_thread(task: bytes, paths: Sequence[str], channel: socket.socket) -> None:
+    def answer() -> None:
+        with channel, channel.makefile("wb") as stream:
             try:
-                ready.append((item, executor.result(future)))
-            except BrokenExecutor:
-                if attempt == _ATTEMPTS:
-                    problem = f"a worker died {attempt} times on one shard"
-                    raise SweepError(f"{problem}; if memory ran out, use fewer workers") from None
-                warnings.warn("a worker died; restarting it", stacklevel=1)
-                start(slot, item, shard, attempt + 1)
+                outcome: tuple[Any, Exception | None] = perform(task, paths), None
+            except Exception as error:
+                outcome = None, error
+            cloudpickle.dump(outcome, stream)
 
-
-class _Dealer:
-    """Hands out shards so that few workers have to compile each shape."""
-
-    def __init__(self, work: Sequence[Dealt]) -> None:
-        by_shape = collections.defaultdict(list)
-        for item in work:
-            by_shape[item.shape].append(item)
-        self._left = {s: sum(item.shard_count for item in items) for s, items in by_shape.items()}
-        self._compiled_in: dict[Hashable, set[int]] = collections.defaultdict(set)
-        self._shards = {
-            shape: itertools.chain(*(zip(itertools.repeat(item), item.shards()) for item in items))
-            for shape, items in by_shape.items()
-        }
-
-    def deal(self, slot: int) -> tuple[Any, Any] | None:
-        """The next shard for a slot: of a shape that it has, or else of one that none has."""
-
-        def preference(shape: Hashable) -> tuple[bool, bool, int]:
-            return slot in self._compiled_in[shape], not self._compiled_in[shape], self._left[shape]
-
-        if not (shapes := [shape for shape, count in self._left.items() if count]):
-            return None
-        shape = max(shapes, key=preference)
-        self._left[shape] -= 1
-        self._compiled_in[shape].add(slot)
-        return next(self._shards[shape])
+    threading.Thread(target=answer, daemon=True).start()

@@ -18,8 +18,9 @@ from jaxopts.results.summary import Summary
 from jaxopts.sweeps.plan.groups import groups_of
 from jaxopts.sweeps.plan.inputs import open_inputs
 from jaxopts.sweeps.running.cluster import Cluster
+from jaxopts.sweeps.running.dealing import computed
 from jaxopts.sweeps.running.examining import with_own_code
-from jaxopts.sweeps.running.executors import PROCESS_BYTES, Executor, Processes, computed
+from jaxopts.sweeps.running.executors import PROCESS_BYTES, Executor, Processes
 from jaxopts.sweeps.running.work import Sweep, share_of, work_for
 from jaxopts.sweeps.spec.names import importing_from
 from jaxopts.sweeps.spec.reading import parse, read_spec

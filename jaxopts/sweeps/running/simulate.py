@@ -29,6 +29,7 @@ from jaxopts.sweeps.plan.experiment import Config
 from jaxopts.sweeps.plan.groups import Group
 from jaxopts.sweeps.plan.recordings import concatenated, stored_records
 from jaxopts.sweeps.plan.sources import OPTIONS, RUNS, Sharing, batch_axes, run_words
+from jaxopts.sweeps.running.executors import waiting
 from jaxopts.sweeps.spec.reading import Spec
 from jaxopts.sweeps.user_code.own_code import OwnCode
 
@@ -87,7 +88,7 @@ class Shard:
             if not _runners or _runners[0].group.token != self.group.token:
                 self.own_code.install()
                 _runners[:] = [_GroupRunner(self.spec, self.group)]
-            variables = self._variables(_runners[0])
+            variables = self._variables(runner := _runners[0])
         index = dict(zip(("config", "task", "seed"), self.runs.T, strict=True))
         versions = {
             "jaxopts": __version__,
@@ -97,7 +98,7 @@ class Shard:
             "python": platform.python_version(),
             "machine": platform.machine(),
             "device": jax.local_devices()[0].device_kind,
-            "backend": _runners[0].backend.replace("compiled", "auto"),  # they give the same bits
+            "backend": runner.backend.replace("compiled", "auto"),  # they give the same bits
         }
         return ShardResult(index | {"goal": self.group.goals[index["task"]]} | variables, versions)
 
@@ -133,8 +134,8 @@ class _GroupRunner:
 
     def __init__(self, spec: Spec, group: Group) -> None:
         recorders = tuple(call.result() for call in spec.record)
-        self.on_host = _Common(group.world, group.later_goals, spec.episodes, recorders)
-        self.spec, self.group, self.common = spec, group, jax.device_put(self.on_host)
+        common = _Common(group.world, group.later_goals, spec.episodes, recorders)
+        self.spec, self.group, self.common = spec, group, jax.device_put(common)
         self.most, self.backend = sys.maxsize, spec.backend
         self.on_trial = spec.backend != "xla" and guard.gpu() is not None
 
@@ -150,22 +151,22 @@ class _GroupRunner:
         run_keys = run_words(spec.seed, RUNS, 0, task, seed)
         batch = run_keys, group.goals[task], settings._replace(varying=[]), sets
 
-        def learn(backend: Backend, runs: np.ndarray | None = None) -> Variables:
-            inputs: PyTree = self.common, *batch
-            if runs is not None:
-                inputs = self.on_host, *_chosen(batch, _axes(sharing, sets), runs)
-            results = _learn_batch(*inputs, sharing, spec.steps, spec.points, backend)
+        def launch(backend: Backend, runs: np.ndarray | None = None) -> Variables:
+            inputs = batch if runs is None else _chosen(batch, _axes(sharing, sets), runs)
+            results = _learn_batch(self.common, *inputs, sharing, spec.steps, spec.points, backend)
             # What XLA works out between kernels rounds by its batch, so it can't vouch for them.
             for name, record in () if runs is None else group.records.by_name.items():
                 if "point" in record.sizes:
                     del results[name]
-            return jax.device_get(results)
+            return results
 
-        if not self.on_trial:
-            return learn(self.backend)
-        results, backend = guard.tried(learn, self.backend, spec.steps)
-        self.backend, self.on_trial = "xla" if gpu_doubt() else backend, False
-        return results
+        if self.on_trial:
+            results, backend = guard.tried(launch, self.backend)
+            self.backend, self.on_trial = "xla" if gpu_doubt() else backend, False
+            return results
+        results = launch(self.backend)
+        with waiting():
+            return jax.device_get(results)
 
 
 _runners: list[_GroupRunner] = []
@@ -210,9 +211,9 @@ def _axes(sharing: tuple[Sharing, ...], sets: list[OptionSet]) -> PyTree:
 
 
 def _chosen(batch: PyTree, axes: PyTree, runs: np.ndarray) -> PyTree:
-    """Some runs of a batch, on the host, so that any device can compute them."""
+    """Some runs of a batch."""
 
     def part(axis: int | None, tree: PyTree) -> PyTree:
         return tree if axis is None else jax.tree.map(operator.itemgetter(runs), tree)
 
-    return jax.device_get(jax.tree.map(part, axes, batch, is_leaf=lambda axis: axis is None))
+    return jax.tree.map(part, axes, jax.device_get(batch), is_leaf=lambda axis: axis is None)
