@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax.custom_batching import custom_vmap
 
+from jaxopts.compiler.alone import Changes, Leaves, by_changes
 from jaxopts.core.types import Flag
 
 
@@ -37,29 +38,16 @@ def unless_idle(function: Callable[[Any], Any], busy: jax.Array, memory: Any) ->
 def where_needed(
     function: Callable[[Any, Any], Any], needed: Flag, parameters: Any, memory: Any
 ) -> Any:
-    """`function(parameters, memory)` if `needed`, or else `memory`.
+    """`function(parameters, memory)` if `needed`, or else `memory`."""
 
-    Only the arrays that the function changes pass through the control flow.
-    """
-    inputs, structure = jax.tree.flatten((memory, parameters))
-    changed: list[int] = []
+    def compute(changes: Changes, changed: list[int], leaves: Leaves) -> Leaves:
+        one_run = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], (needed, leaves))
+        return [result.squeeze(0) for result in _each(changes, changed)(*one_run)]
 
-    def changes(leaves: list[jax.Array]) -> list[jax.Array]:
-        memory, parameters = jax.tree.unflatten(structure, leaves)
-        results = jax.tree.leaves(function(parameters, memory))
-        changed[:] = [n for n, result in enumerate(results) if result is not leaves[n]]
-        return [results[n] for n in changed]
-
-    jax.eval_shape(changes, inputs)
-    results = _each(changes, changed)(
-        jnp.asarray(needed)[None], [jnp.asarray(leaf)[None] for leaf in inputs]
-    )
-    for place, result in zip(changed, results, strict=True):
-        inputs[place] = result.squeeze(0)
-    return jax.tree.unflatten(structure, inputs)[0]
+    return by_changes(compute, lambda x, given: function(given, x), memory, parameters)
 
 
-def _each(changes: Callable[[list], list], changed: list[int]) -> Callable[..., list]:
+def _each(changes: Changes, changed: list[int]) -> Callable[..., Leaves]:
     """`changes` over one axis of runs, into which every enclosing `vmap` is folded."""
 
     def in_turn(needed: jax.Array, leaves: list) -> list:
@@ -70,7 +58,8 @@ def _each(changes: Callable[[list], list], changed: list[int]) -> Callable[..., 
             run = jnp.argmax(waiting)
             current = dict(enumerate(leaves)) | dict(zip(changed, tables, strict=True))
             results = changes([leaf[run] for leaf in current.values()])
-            tables = [t.at[run].set(r) for t, r in zip(tables, results, strict=True)]
+            pairs = zip(tables, results, strict=True)  # a kernel sees one run, and needs no copy
+            tables = [new[None] if len(old) == 1 else old.at[run].set(new) for old, new in pairs]
             return waiting.at[run].set(False), tables
 
         first = needed, [leaves[n] for n in changed]
@@ -85,20 +74,10 @@ def _each(changes: Callable[[list], list], changed: list[int]) -> Callable[..., 
             needed.any(), jax.vmap(one), lambda *_: [leaves[n] for n in changed], needed, leaves
         )
 
-    def single(needed: jax.Array, leaves: list) -> list:
-        """One run, as a kernel sees it, needs no copy of its tables."""
-
-        def serve(_: jax.Array, tables: list) -> list:
-            own = dict(zip(changed, tables, strict=True))
-            return changes([own[n] if n in own else x.squeeze(0) for n, x in enumerate(leaves)])
-
-        turns, first = needed[0].astype(jnp.int32), [leaves[n].squeeze(0) for n in changed]
-        return [table[None] for table in jax.lax.fori_loop(0, turns, serve, first)]
-
     @custom_vmap
     def each(needed: jax.Array, leaves: list) -> list:
         if len(needed) == 1:
-            return single(needed, leaves)
+            return in_turn(needed, leaves)
         return jax.lax.platform_dependent(needed, leaves, cpu=in_turn, default=together)
 
     @each.def_vmap

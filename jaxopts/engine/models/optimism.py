@@ -203,7 +203,7 @@ class Optimist(abc.ABC):
 
     def plan(self, memory: ModelMemory) -> ModelMemory:
         """Solves the optimistic model, starting from the last plan."""
-        return one_run_at_a_time(lambda agent, x: agent._solved(_linked(x)), self, memory)
+        return one_run_at_a_time(lambda x, agent: agent._solved(_linked(x)), memory, self)
 
     def _solved(self, memory: ModelMemory) -> ModelMemory:
         """The memory with its next plan."""
