@@ -12,7 +12,7 @@ from jaxopts.core.pytrees import require_concrete
 from jaxopts.discovery.shared.traits import traits
 from jaxopts.domains.built_in.four_rooms import four_rooms_floor, room_numbers
 from jaxopts.domains.domain import Domain, as_domain
-from jaxopts.planning.solve import solve
+from jaxopts.planning.host import TaskModel, first_best
 
 _UPPER_DOOR, _RIGHT_DOOR = (3, 6), (7, 9)
 
@@ -50,5 +50,4 @@ def hand_coded(key: jax.Array, world: Domain) -> OptionSet:
 def _policy_to(world: Domain, target: int) -> np.ndarray:
     arrives = np.asarray(world.dynamics.successors) == target
     reaching = dataclasses.replace(world.dynamics, rewards=arrives, terminates=arrives)
-    q = np.asarray(solve(reaching, tolerance=0).q)
-    return np.argmax(q >= q.max(axis=1, keepdims=True) * (1 - 1e-6), axis=1)
+    return first_best(TaskModel.of(reaching).optimal_q(epsilon=1e-9)[..., 0])

@@ -12,11 +12,13 @@ from matplotlib.figure import Figure
 from jaxopts import discovery
 from jaxopts.analysis.bounds import pair_bound
 from jaxopts.core.options import EMPTY, OptionSet
+from jaxopts.core.options.batches import per_run_axes, shapes_for, union_in
 from jaxopts.core.options.building import no_options
+from jaxopts.core.options.policies import offered_slots
 from jaxopts.discovery.lifelong.family import explore
 from jaxopts.domains.built_in.lifelong_rooms import lifelong_rooms
 from jaxopts.domains.domain import Domain
-from jaxopts.planning.option_model import option_model
+from jaxopts.planning.endings import walks
 from jaxopts.planning.solve import solve
 from jaxopts.plots.chart import Chart
 from jaxopts.plots.maps import SHADES, draw_ends
@@ -134,7 +136,7 @@ def _phase_one(folder: Path, seed: int) -> dict[str, OptionSet]:
 def _findings(summaries: Mapping[str, Summary], sets: Mapping[str, OptionSet]) -> Findings:
     world, goals = lifelong_rooms(), summaries["frozen"].dataset.goal.values
     best = {variant: _best(summary) for variant, summary in summaries.items()}
-    losses = {name: _loss(world, options, goals) for name, options in sets.items()}
+    losses = _losses(world, sets, np.asarray(world.goal_sets)[goals])
     rewards = {variant: _reward_rows(bests) for variant, bests in best.items()}
     table = [row | {"published": PUBLISHED[row["options"]].reward} for row in rewards["frozen"]]
     set_rows = [_set_row(world, name, sets[name], losses[name]) for name in sets]
@@ -167,24 +169,28 @@ def _best(summary: Summary) -> dict[str, Best]:
     return {name: found[name] for name in PUBLISHED if name in found}
 
 
-def _loss(world: Domain, options: OptionSet, goals: np.ndarray) -> Estimate:
-    """The percentage of the start state's value that planning with a set loses."""
+def _losses(world: Domain, sets: Mapping[str, OptionSet], goals: np.ndarray) -> dict[str, Estimate]:
+    """The percentage of the start state's value that planning with each set loses."""
 
-    def loss(goal: jax.Array) -> jax.Array:
+    def value(goal: jax.Array, options: OptionSet) -> jax.Array:
         task = world.task(goal)
-        kept, best = (solve(task, offer).values[task.start.argmax()] for offer in (options, None))
-        return 100 * (1 - kept / best)
+        return solve(task, options).values[task.start.argmax()]
 
-    losses = np.asarray(jax.lax.map(loss, np.asarray(world.goal_sets)[goals]))
-    return over_tasks(losses.round(3) + 0.0)
+    # With one shape for all the sets, it compiles once.
+    shapes = shapes_for([[each] for each in sets.values()], world.num_states, world.num_actions)
+    values = jax.jit(jax.vmap(value, (0, per_run_axes(shapes))))
+    distinct, tasks = np.unique(np.sort(goals), axis=0, return_inverse=True)
+    alike = {name: union_in(shapes, [options], len(distinct)) for name, options in sets.items()}
+    kept = {name: np.asarray(values(distinct, alike[name]))[tasks] for name in sets}
+    return {n: over_tasks((100 * (1 - kept[n] / kept["none"])).round(3) + 0.0) for n in sets}
 
 
 def _set_row(world: Domain, name: str, options: OptionSet, loss: Estimate) -> Row:
-    model = jax.device_get(option_model(world.dynamics, options))
+    durations = [some.durations() for some in walks(world.dynamics, options)]
     return {
         "options": name,
-        "pairs": int(model.available.sum()),
-        "multi_step": int((model.duration > 1 + 1e-6).sum()),
+        "pairs": int(offered_slots(world.dynamics, options).sum()),
+        "multi_step": sum(int((each > 1 + 1e-6).sum()) for each in durations),
         "published_pairs": PUBLISHED[name].pairs,
         "bound": round(float(pair_bound(world.dynamics, options))),
         "published_bound": PUBLISHED[name].bound,

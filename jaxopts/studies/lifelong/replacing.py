@@ -59,6 +59,7 @@ def measure(seed: int, runs: int) -> dict[str, Offer]:
     cornered = unchecked_replace(task, start=jax.nn.one_hot(0, world.num_states))
     count = partial(sample_complexity, steps=_STEPS, epsilon=_EPSILON, every=_EVERY)
     count_all = jax.jit(jax.vmap(count, (0, None, None, None)))
+    loss = jax.jit(partial(planning_loss, task))
     for name, (primitives, starts) in zip(_PUBLISHED, places, strict=True):
         # The sets have one shape, and so one compilation.
         options = OptionSet.from_arrays(
@@ -71,7 +72,7 @@ def measure(seed: int, runs: int) -> dict[str, Offer]:
         offers[name] = Offer(
             pairs=int(offered_slots(world.dynamics, options).sum()),
             bound=round(float(pair_bound(world.dynamics, options))),
-            loss=round(float(planning_loss(task, options).max()), 4) + 0.0,
+            loss=round(float(loss(options).max()), 4) + 0.0,
             mistakes={
                 start: np.asarray(count_all(keys, mdp, RMax(c=_SAMPLES), options), float)
                 for start, mdp in zip(_STARTS, (cornered, task), strict=True)
