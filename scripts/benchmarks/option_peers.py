@@ -63,6 +63,22 @@ def _intra(
     return total
 
 
+@numba.njit(inline="always")
+def _follow(
+    word: np.ndarray, t: Tables, state: int, slot: int, step: int, steps: int, total: float
+) -> tuple[int, int, float, float, float, bool]:
+    """Takes a choice to its end: the run's state, step and total, and the choice's own scores."""
+    actions = t.successors.shape[1]
+    option, gain, discount = t.choices[state, slot] - actions, 0.0, 1.0
+    while True:
+        action = option + actions if option < 0 else t.policy[option, state]
+        state, reward, done = outcome_of(word, t, state, action)
+        total, gain, step = total + reward, gain + discount * reward, step + 1
+        discount = 0.0 if done else discount * DISCOUNT
+        if done or option < 0 or t.stops[option, state] or step == steps:
+            return state, step, total, gain, discount, done
+
+
 def numba_smdp_r_max(mdp: jo.MDP, options: jo.OptionSet, runs: int, steps: int, c: int) -> Totals:
     """It keeps each pair's c samples, and plans by Gauss-Seidel sweeps from the last values."""
     tables = tables_of(mdp, options)
@@ -71,7 +87,7 @@ def numba_smdp_r_max(mdp: jo.MDP, options: jo.OptionSet, runs: int, steps: int, 
 
 @numba.njit
 def _r_max(word: np.ndarray, steps: int, t: Tables, c: int) -> float:
-    (states, slots), actions = t.choices.shape, t.successors.shape[1]
+    states, slots = t.choices.shape
     gains, weights = np.zeros((states, slots)), np.zeros((states, slots, c))
     ends, known = np.zeros((states, slots, c), np.int32), np.zeros(states, np.int32)
     visits, policy = np.zeros(states, np.int64), np.zeros(states, np.int64)
@@ -80,14 +96,7 @@ def _r_max(word: np.ndarray, steps: int, t: Tables, c: int) -> float:
     while step < steps:
         origin, learning = state, visits[state] < c * t.counts[state]
         slot = visits[state] % t.counts[state] if learning else policy[state]
-        option, gain, discount = t.choices[state, slot] - actions, 0.0, 1.0
-        while True:
-            action = option + actions if option < 0 else t.policy[option, state]
-            state, reward, done = outcome_of(word, t, state, action)
-            total, gain, step = total + reward, gain + discount * reward, step + 1
-            discount = 0.0 if done else discount * DISCOUNT
-            if done or option < 0 or t.stops[option, state] or step == steps:
-                break
+        state, step, total, gain, discount, done = _follow(word, t, state, slot, step, steps, total)
         if learning:
             sample = origin, slot, visits[origin] // t.counts[origin]
             gains[origin, slot] += gain / c
@@ -135,21 +144,14 @@ def numba_sarsa(mdp: jo.MDP, options: jo.OptionSet, runs: int, steps: int) -> To
 
 @numba.njit(fastmath=True)
 def _sarsa(word: np.ndarray, steps: int, t: Tables) -> float:
-    actions, epsilon, decay = t.successors.shape[1], 0.1, 0.8
+    epsilon, decay = 0.1, 0.8
     q, traces = np.zeros(t.choices.shape, np.float32), np.zeros(t.choices.shape, np.float32)
     all_q, all_traces = q.ravel(), traces.ravel()
     state, step, total = t.starts[int(uniform(word) * len(t.starts))], 0, 0.0
     while step < steps:
         origin, row = state, q[state, : t.counts[state]]
         slot = int(uniform(word) * len(row)) if uniform(word) < epsilon else row.argmax()
-        option, gain, discount = t.choices[state, slot] - actions, 0.0, 1.0
-        while True:
-            action = option + actions if option < 0 else t.policy[option, state]
-            state, reward, done = outcome_of(word, t, state, action)
-            total, gain, step = total + reward, gain + discount * reward, step + 1
-            discount = 0.0 if done else discount * DISCOUNT
-            if done or option < 0 or t.stops[option, state] or step == steps:
-                break
+        state, step, total, gain, discount, done = _follow(word, t, state, slot, step, steps, total)
         row = q[state, : t.counts[state]]
         value = epsilon * row.mean() + (1 - epsilon) * row.max()
         change = np.float32(ALPHA * (gain + discount * value - q[origin, slot]))
