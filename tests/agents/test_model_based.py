@@ -127,6 +127,21 @@ def test_a_plan_solves_the_learnt_model(agent):
     np.testing.assert_allclose(q[checked], backup[checked], atol=1e-4)
 
 
+@pytest.mark.parametrize("discount", [0.9, 0.999])
+def test_plans_that_sweep_only_part_of_a_maze_add_up_to_its_solution(discount):
+    world = jo.domains.lifelong_rooms()
+    run = jo.learn(KEY, world.task([0, 1], discount), RMax(c=2), steps=20_000)
+    memory, states = run.state.memory, np.arange(104)
+    model, known = jax.device_get((memory.model.option_model(), memory.known.all(axis=1)))
+    policy = np.asarray(RMax().greedy_slots(memory))
+    moves = known[:, None] * model.transition[states, policy].astype(float)
+    rewards = np.where(known, model.reward[states, policy], 1 / (1 - discount))
+    q = model.reward + model.transition @ np.linalg.solve(np.eye(104) - moves, rewards)
+    assert known.sum() > 90
+    np.testing.assert_allclose(run.q[known], q[known], rtol=2e-3)
+    np.testing.assert_array_equal(policy[known], run.q[known].argmax(axis=1))
+
+
 def test_more_end_states_than_places_leave_the_estimate_unbiased(monkeypatch):
     """An option of one step lands in any of 60 states, so its end is 29.5 on average."""
     monkeypatch.setattr(tally, "_SPARE_PLACES", 0)
