@@ -142,7 +142,7 @@ class Problem(NamedTuple):
             best, most = selected(value > most, (slot, value), (best, most))
             return q.at[state, slot].set(value, mode="clip"), best, most
 
-        first, width = np.uint32([0, q.shape[1]])
+        first, width = np.uint32(0), np.uint32(q.shape[1])
         q, best, most = jax.lax.fori_loop(first, width, try_slot, (q, first, -jnp.inf))
         return Solution(q, values, slots.at[state].set(best)), most
 
