@@ -140,6 +140,17 @@ class Repeated(Registers):
         return self.code.own(self.values[0])
 
 
+class Given(Registers):
+    """A small input that all runs share. Where the place is computed, it is read as a table."""
+
+    def __init__(self, table: "Table") -> None:
+        super().__init__(table.code, table.shape, table.dtype, table.row(0, table.size))
+        self.table = table
+
+    def _element(self, place: Index) -> Value:
+        return super()._element(place) if isinstance(place, int) else self.table.at(place)
+
+
 class Table(Array):
     """An array in memory."""
 
@@ -150,6 +161,9 @@ class Table(Array):
     def row(self, start: Index, length: int) -> list[Value]:
         known = self, key(start), key(self.code.current), length
         return self.code.once(known, lambda: memory.load_row(self.code, self.buffer, start, length))
+
+    def settled(self) -> Array:
+        return Given(self) if self.buffer.shared and 4 < self.size <= SMALL else super().settled()
 
     def store(self, buffer: Buffer) -> None:
         if buffer is not self.buffer:

@@ -13,6 +13,7 @@ import jax
 import llvmlite.binding as llvm
 
 from jaxopts.compiler.kernel import Call, Kernel, Signature, write_kernel
+from jaxopts.compiler.lanes import Target
 from jaxopts.compiler.processor import Processor
 
 _JOB_WORDS = 7
@@ -44,7 +45,7 @@ def lanes_for(runs: int) -> int:
 
 def call(signature: Signature, runs: int) -> Call:
     """The custom call for a batch, whose extra results `handler.ll` describes."""
-    kernel = write_kernel(signature, lanes_for(runs))
+    kernel = write_kernel(signature, Target(lanes_for(runs), host().permutes))
     workers = min(cores(), -(-runs // kernel.lanes))
     job_bytes = 8 * (_JOB_WORDS + signature.buffers + 2)
     lowering = jax.ffi.ffi_lowering(register(kernel))

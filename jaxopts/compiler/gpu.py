@@ -12,6 +12,7 @@ from typing import Any
 import jax
 
 from jaxopts.compiler.kernel import Call, Kernel, Signature, write_kernel
+from jaxopts.compiler.lanes import Target
 from jaxopts.compiler.operations import Program
 from jaxopts.compiler.processor import Processor
 from jaxopts.compiler.unsupported import Unsupported, located
@@ -68,7 +69,7 @@ def call(signature: Signature, runs: int) -> Call:
     if signature.buffers >= _MAX_BUFFERS:
         raise Unsupported(f"more than {_MAX_BUFFERS - 2} arrays on a GPU")
     _check_operations(signature.program)
-    kernel = write_kernel(signature, 1, _SECTOR)
+    kernel = write_kernel(signature, Target(lanes=1, sector=_SECTOR))
     lowering = launch(_module_text(kernel, signature), blocks=-(-runs // BLOCK))
     return Call(lowering, [(runs, kernel.scratch_bytes)])
 

@@ -12,7 +12,7 @@ from jaxopts.compiler.arrays import Table
 from jaxopts.compiler.code import Value, vector, where
 from jaxopts.compiler.control import emit
 from jaxopts.compiler.indices import Shape
-from jaxopts.compiler.lanes import Buffer, Lanes
+from jaxopts.compiler.lanes import Buffer, Lanes, Target
 from jaxopts.compiler.operations import Program, Variable
 from jaxopts.compiler.program import flatten
 
@@ -60,10 +60,11 @@ class Kernel(NamedTuple):
 
 
 @functools.lru_cache(maxsize=64)
-def write_kernel(signature: Signature, lanes: int, sector: int = 1) -> Kernel:
-    """The kernel for groups of `lanes` runs, and memory that is read `sector` bytes at a time."""
+def write_kernel(signature: Signature, target: Target) -> Kernel:
+    """The kernel for a target."""
     program, axes, kept = signature.program, signature.axes, signature.kept
-    code, rank = Lanes(lanes, sector), 1 + max(max(own, default=-1) for own in axes)
+    code, lanes = Lanes(target), target.lanes
+    rank = 1 + max(max(own, default=-1) for own in axes)
     pointers = [
         code.assign(f"load ptr, ptr {code.advanced('%buffers', _COUNT, number)}")
         for number in range(signature.buffers)

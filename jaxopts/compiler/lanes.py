@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import math
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,20 @@ SMALL = 32
 """An array of up to this many elements is kept in registers, as a vector of runs for each."""
 
 _CACHE_LINE = 64
+
+
+class Target(NamedTuple):
+    """What code is fitted to. None of it changes a result.
+
+    Attributes:
+        lanes: the runs in a group.
+        permutes: the 32-bit numbers among which one x86 instruction picks for as many lanes; or 0.
+        sector: the bytes that it reads at once, if rows are to be fitted to them; or 1.
+    """
+
+    lanes: int
+    permutes: int = 0
+    sector: int = 1
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -51,13 +66,12 @@ class Lanes(Code):
         active: the runs that take the branch or the turn of a loop that is being written.
         current: the lane of the one run inside `each_run`, and otherwise None.
         scratch_bytes: the memory that the group needs, at the pointer `%scratch`.
-        sector: the bytes that the target reads at once, if rows are to be fitted to them; or 1.
     """
 
-    def __init__(self, lanes: int, sector: int) -> None:
+    def __init__(self, target: Target) -> None:
         super().__init__()
-        self.lanes = self.width = lanes
-        self.sector, self.scratch_bytes = sector, 0
+        self.lanes = self.width = target.lanes
+        self.target, self.scratch_bytes = target, 0
         self.active = self.number(True, BOOL)
         self.current: Value | int | None = None
 
@@ -77,7 +91,7 @@ class Lanes(Code):
     def allocate_rows(self, shape: Shape, dtype: np.dtype) -> Buffer:
         """New scratch memory for a table, in which a short row touches as few sectors as it can."""
         size, row_bytes = math.prod(shape), shape[-1] * dtype.itemsize
-        unit = min(self.sector, 1 << (row_bytes - 1).bit_length())
+        unit = min(self.target.sector, 1 << (row_bytes - 1).bit_length())
         if shape[-1] > SMALL or not row_bytes % unit:
             return self.allocate(size, dtype)
         pitch = (row_bytes + -row_bytes % unit) // dtype.itemsize

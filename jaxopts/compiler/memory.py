@@ -4,12 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxopts.compiler.code import BOOL, Value, shuffle, type_of, vector
+from jaxopts.compiler.code import BOOL, INDEX, Value, shuffle, type_of, vector, where
 from jaxopts.compiler.indices import Index, Ramp, Shape, plus, ravel, unravel
-from jaxopts.compiler.lanes import Buffer, Lanes
+from jaxopts.compiler.lanes import SMALL, Buffer, Lanes
 
 _BLOCK = 4
 """Rows move between memory and vectors of runs in square blocks of this side."""
+
+_PERMUTATIONS = {8: "avx2.permd", 16: "avx512.permvar.si.512"}
 
 
 def load(code: Lanes, buffer: Buffer, place: Index) -> Value:
@@ -17,6 +19,9 @@ def load(code: Lanes, buffer: Buffer, place: Index) -> Value:
     lanes = _Addresses(code, buffer, place)
     if isinstance(place, Ramp) and place.stride == 1 and not buffer.padded:
         return _load(code, buffer, lanes.of(0), place.width).astype(buffer.dtype)
+    is_short = buffer.shared and buffer.size <= SMALL and buffer.dtype.itemsize == 4
+    if is_short and isinstance(place, Value) and place.width == code.target.permutes:
+        return _permuted(_load(code, buffer, buffer.address(0), buffer.size), place)
     return lanes.gathered(0)
 
 
@@ -81,6 +86,18 @@ class _Addresses:
         if isinstance(self.place, Ramp):
             return plus(self.place.first, lane * self.place.stride)
         return self.place if isinstance(self.place, int) else self.place.lane(lane)
+
+
+def _permuted(table: Value, places: Value) -> Value:
+    """A vector's elements at some places, with one instruction for each register that it fills."""
+    code, width, words = table.code, places.width, table.view(INDEX)
+    function = f"{places.type} @llvm.x86.{_PERMUTATIONS[width]}"
+    code.declarations[f"declare {function}({places.type}, {places.type})"] = None
+    for first in range(0, table.width, width):
+        part = shuffle(words, words, [min(first + n, table.width - 1) for n in range(width)])
+        found = code.value(INDEX, width, f"call {function}({part}, {places})")
+        result: Value = where(places >= first, found, result) if first else found
+    return result.view(table.dtype)
 
 
 def _past_the_gaps(

@@ -53,6 +53,13 @@ class Operation:
         return [*self.inputs, *(variable for variable, _ in self.conditions)]
 
     @property
+    def loops(self) -> bool:
+        """Whether it has programs other than branches, at any depth."""
+        if self.name != "cond":
+            return bool(self.programs)
+        return any(op.loops for branch in self.programs for op in branch.operations)
+
+    @property
     def writes(self) -> bool:
         """Whether its result is its first input with some elements changed."""
         return self.name.startswith("scatter") or self.name == "dynamic_update_slice"

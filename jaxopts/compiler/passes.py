@@ -39,7 +39,7 @@ def _on_demand(operations: list[Operation], outputs: list[Variable]) -> list[Ope
         if not (uses := [demands[variable] for variable in op.outputs if variable in demands]):
             continue
         # A loop must never count on what was skipped, and a write takes no turn of its own.
-        conditions = [] if op.programs or op.writes else shared(uses)
+        conditions = [] if op.loops or op.writes else shared(uses)
         wanted = [conditions] * len(op.inputs)
         if op.name == "select_n":
             which = scalars.get(op.inputs[0], op.inputs[0])
@@ -48,7 +48,7 @@ def _on_demand(operations: list[Operation], outputs: list[Variable]) -> list[Ope
         for variable, demand in zip(op.inputs, wanted, strict=True):
             demands[variable] = shared([demand, demands.get(variable, demand)])
         is_large = any(variable.size > SMALL for variable in (*op.inputs, *op.outputs))
-        takes_turns = is_large and op.name not in ("gather", "dynamic_slice")
+        takes_turns = is_large and op.name not in ("gather", "dynamic_slice", "cond")
         kept.append(dataclasses.replace(op, conditions=conditions) if takes_turns else op)
     return kept[::-1]
 

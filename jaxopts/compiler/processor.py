@@ -21,9 +21,13 @@ class Processor:
 
         Unoptimised code is meant to compile quickly, and its length grows with the lanes.
         """
-        if not self.level:
-            return 4
-        return 16 if "+avx512f" in self.features.split(",") else 8
+        return max(8, self.permutes) if self.level else 4
+
+    @property
+    def permutes(self) -> int:
+        """The float32 in its widest vector, if it is an x86 that can permute one; or else 0."""
+        features = self.features.split(",")
+        return 16 if "+avx512f" in features else 8 if "+avx2" in features else 0
 
     def machine(self) -> Any:
         """LLVM's code generator for it."""

@@ -5,15 +5,14 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax.typing import ArrayLike
 
 from jaxopts.compiler.primitive import compiled
 from jaxopts.core import streams
+from jaxopts.core.by_state import ByState, by_state
 from jaxopts.core.lockstep import unless_idle
 from jaxopts.core.mdp import MDP, split_goal
 from jaxopts.core.streams import alias_draw, alias_table
-from jaxopts.core.tables import Goal, outcome_with_goals
+from jaxopts.core.tables import Goal, outcome_with_goals, within
 
 _WHOLE = 2.0**30
 
@@ -25,7 +24,8 @@ class Starts(NamedTuple):
         below: [S + 1] where each state's stretch begins, and then where the last ends.
         even: [] whether all starts are equally likely. Then each owns one number.
         ranked: [S] the state that owns each number, if so.
-        anywhere: [] whether the goal is the only start, so that any other state will do.
+        anywhere: [] whether each state owns its own number. That is so if all are equally likely,
+            and if the goal is the only start, since any other state will then do.
         choices: [] how many numbers can be drawn.
         gap_start: [] where the goal's stretch begins.
         gap: [] its length.
@@ -43,23 +43,22 @@ class Starts(NamedTuple):
     def of(cls, start: jax.Array, goal: Goal) -> "Starts":
         """The tables for a distribution [S], less any goal."""
         below, even, ranked = compiled(_stretches, jax.lax.stop_gradient(start))
-        return cls(below, even, ranked, *compiled(_gap, below, goal.number))
+        return cls(below, even, ranked, *compiled(_gap, below, even, goal.number))
 
     def draw(self, bits: jax.Array, wanted: Any = True) -> jax.Array:
         """A first state, from 32 random bits. Unless it is `wanted`, it may be any state."""
-        return unless_idle(lambda _: self._draw(bits, wanted), jnp.asarray(wanted), jnp.int32(0))
-
-    def _draw(self, bits: jax.Array, wanted: Any) -> jax.Array:
         number = streams.below(bits, self.choices)
         number += jnp.where(number >= self.gap_start, self.gap, 0)
-        searching = ~(self.even | self.anywhere)
 
         def searched(state: jax.Array) -> jax.Array:
             owner = jnp.searchsorted(self.below, number, "right", method="scan_unrolled") - 1
-            return jnp.where(searching, owner.astype(jnp.int32), state)
+            return jnp.where(self.even, state, owner.astype(jnp.int32))
 
-        ranked = jnp.where(self.anywhere, number, self.ranked[number])
-        return unless_idle(searched, searching & wanted, ranked)
+        def looked_up(_: jax.Array) -> jax.Array:
+            owner = unless_idle(searched, ~self.even & wanted, self.ranked[number])
+            return jnp.where(self.anywhere, number, owner)
+
+        return unless_idle(looked_up, ~self.anywhere & wanted, number)
 
 
 def _stretches(start: jax.Array) -> tuple[jax.Array, ...]:
@@ -71,44 +70,19 @@ def _stretches(start: jax.Array) -> tuple[jax.Array, ...]:
     return below, even, jnp.zeros_like(states).at[places].set(states, mode="drop")
 
 
-def _gap(below: jax.Array, number: jax.Array) -> tuple[jax.Array, ...]:
+def _gap(below: jax.Array, even: jax.Array, number: jax.Array) -> tuple[jax.Array, ...]:
     """The other fields, for the goal with a `number`."""
     states, start = len(below) - 1, below[jnp.maximum(number - 1, 0)]
-    anywhere = below[number] - start == below[-1]
-    gap = jnp.where(anywhere, int(states > 1), below[number] - start)
-    choices = jnp.where(anywhere, states, below[-1]) - gap
-    return anywhere, choices, jnp.where(anywhere, number - 1, start), gap
+    only_goal = below[number] - start == below[-1]
+    gap = jnp.where(only_goal, int(states > 1), below[number] - start)
+    choices = jnp.where(only_goal, states, below[-1]) - gap
+    anywhere = only_goal | even & (below[-1] == states)
+    return anywhere, choices, jnp.where(only_goal, number - 1, start), gap
 
 
 def is_even(start: Any) -> Any:
     """Whether all possible starts are equally likely."""
     return ((start == 0) | (start == start.max())).all()
-
-
-class ByState(NamedTuple):
-    """A table [S, …]. If it is the same in every state, as on most maps, only one row is read.
-
-    On a large map that keeps it in the cache.
-    """
-
-    table: jax.Array
-    varies: ArrayLike
-
-    def row(self, state: jax.Array) -> jax.Array:
-        """The row to read for a state."""
-        return jnp.where(self.varies, state, 0)
-
-
-@jax.custom_jvp
-def _by_state(table: jax.Array) -> ByState:
-    return ByState(table, (table != table[:1]).any())
-
-
-@_by_state.defjvp
-def _(tables: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[ByState, ByState]:
-    """Equal rewards still have derivatives of their own, so then every row is read."""
-    varies = jnp.logical_or(_by_state(*tables).varies, True)  # which keeps its batch axes
-    return ByState(*tables, varies), ByState(*tangents, np.zeros((), jax.dtypes.float0))
 
 
 class Environment(NamedTuple):
@@ -137,9 +111,9 @@ class Environment(NamedTuple):
         of_each_pair = jax.vmap(jax.vmap(functools.partial(compiled, alias_table)))
         outcomes = of_each_pair(jax.lax.stop_gradient(mdp.probabilities))
         return cls(
-            outcomes=_by_state(outcomes),
+            outcomes=by_state(outcomes),
             arrivals=2 * mdp.successors + mdp.terminates.astype(jnp.int32),
-            rewards=_by_state(mdp.rewards),
+            rewards=by_state(mdp.rewards),
             goal=goal,
             starts=Starts.of(mdp.start, goal),
         )
@@ -148,9 +122,12 @@ class Environment(NamedTuple):
         self, state: jax.Array, action: jax.Array, bits: jax.Array
     ) -> tuple[jax.Array, jax.Array, jax.Array]:
         """Draws an outcome: the next state, the mean reward and whether the episode ends."""
-        outcome = alias_draw(self.outcomes.table, (self.outcomes.row(state), action), bits)
-        entry = self.arrivals[state, action, outcome]
-        reward = self.rewards.table[self.rewards.row(state), action, outcome]
-        arrival, ends = entry >> 1, entry & 1 == 1
+        outcome = alias_draw(self.outcomes, (state, action), bits)
+        if self.arrivals.shape[2] == 4:  # one load, which needn't wait for the draw
+            entry = jax.lax.select_n(outcome, *self.arrivals[state, action])
+        else:
+            entry = self.arrivals[state, action, outcome]
+        reward = self.rewards[state, action, outcome]
+        arrival, ends = within(entry >> 1, len(self.arrivals)), entry & 1 == 1
         leaves, enters = self.goal.is_at(state), self.goal.is_at(arrival)
         return arrival, *outcome_with_goals(leaves, enters, self.goal, reward, ends)

@@ -8,6 +8,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxopts.compiler.threefry import threefry_rounds
+from jaxopts.core.by_state import ByState
 
 CHOICE, WORLD, NOISE, FIRST_STATE, RECORDERS, NEXT_GOAL, LEVELS = range(7)
 """A draw's counters are the run's step count, and one of these or LEVELS + an option's depth."""
@@ -101,7 +102,9 @@ def alias_table(probabilities: jax.Array) -> jax.Array:
     return (kept << shift) | jnp.minimum(alias, len(probabilities) - 1)
 
 
-def alias_draw(tables: jax.Array, place: tuple[jax.Array, ...], bits: jax.Array) -> jax.Array:
+def alias_draw(
+    tables: jax.Array | ByState, place: tuple[jax.Array, ...], bits: jax.Array
+) -> jax.Array:
     """Draws an outcome from the table at a place in `tables` […, buckets], with 32 random bits."""
     buckets = tables.shape[-1]
     shift = (buckets - 1).bit_length()

@@ -95,6 +95,14 @@ def stacked_fields(members: Sequence[Mapping[str, PyTree]]) -> dict[str, PyTree]
     return jax.tree.map(lambda *leaves: as_array(xp.stack(leaves)), *map(padded, members))
 
 
+def within(index: jax.Array, count: int) -> jax.Array:
+    """An index below `count` as it is, and any other as the last.
+
+    JAX wraps and clamps an index at each look-up, unless the compiler can see that it fits.
+    """
+    return jnp.minimum(index.astype(jnp.uint32), max(count - 1, 0)).astype(jnp.int32)
+
+
 class Goal(NamedTuple):
     """One goal beside tables that don't show it, so that tasks with other goals can share them.
 

@@ -6,11 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxopts.core.by_state import ByState, by_state
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import EMPTY, OptionSet
-from jaxopts.core.options.policies import distinct_policies, slot_table
+from jaxopts.core.options.policies import action_table, distinct_policies, slot_table
 from jaxopts.core.options.questions import form_of
 from jaxopts.core.streams import uniform, weighted
+from jaxopts.core.tables import within
 from jaxopts.core.types import Scalar
 
 
@@ -19,10 +21,11 @@ from jaxopts.core.types import Scalar
 class Repertoire:
     """The options' tables, built once before the loop. What a set has no use for is None.
 
-    A look-up costs as much as a dozen operations, so two of them pack two things in an entry.
+    A look-up costs as much as a dozen operations, so the menu packs two things in an entry.
 
     Attributes:
-        slots: [S, M] a slot's row, and in the low `bits` 1 + its likeliest first pick.
+        offered: [S, A] each action itself, or EMPTY where it is not on offer.
+        menu: [S, W] an option's row, and in the low `bits` 1 + its likeliest first pick.
         policy: [T, S] a row's likeliest pick on arriving, or EMPTY if it is sure to end.
         termination: [T, S] its chance of ending there, unless that is always 0 or 1.
         chances: [T, S, C] those of a stochastic policy's entries.
@@ -34,7 +37,8 @@ class Repertoire:
         depth: the most options that can run at once. Static.
     """
 
-    slots: jax.Array
+    offered: ByState
+    menu: jax.Array
     policy: jax.Array
     termination: jax.Array | None
     chances: jax.Array | None
@@ -66,7 +70,8 @@ class Repertoire:
             homes = jnp.full(beta.shape, EMPTY, jnp.int32)
             homes = homes.at[rows, states].max(jnp.where(holds, slots, EMPTY))
         return cls(
-            slots=((rows << bits) + first + 1).astype(narrow),
+            offered=by_state(action_table(mdp.available, options)),
+            menu=((rows << bits) + first + 1)[:, actions:].astype(narrow),
             policy=jnp.where(beta.astype(float) < 1, policies.likeliest, EMPTY),
             termination=None if beta.dtype == bool and not form.stochastic else beta,
             chances=policies.chances,
@@ -78,16 +83,23 @@ class Repertoire:
             depth=form.depth,
         )
 
+    @property
+    def slots(self) -> int:
+        """M."""
+        return self.actions + self.menu.shape[1]
+
     def begin(
         self, state: jax.Array, slot: jax.Array, bits: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         """A slot's row and its first pick, which is EMPTY if the slot is unavailable."""
-        entry = self.slots[state, slot].astype(jnp.int32)
-        row, pick = entry >> self.bits, (entry & (1 << self.bits) - 1) - 1
+        action, is_option = self.offered[state, slot], slot >= self.actions
+        if not self.menu.size:
+            return jnp.int32(0), action
+        entry = self.menu[state, jnp.maximum(slot - self.actions, 0)].astype(jnp.int32)
+        row, pick = within(entry >> self.bits, len(self.policy)), (entry & (1 << self.bits) - 1) - 1
         if self.chances is not None and len(self.chances):
-            is_option = (slot >= self.actions) & (pick != EMPTY)
-            pick = jnp.where(is_option, self._drawn(row, state, 0, bits), pick)
-        return row, pick
+            pick = jnp.where(pick != EMPTY, self._drawn(row, state, 0, bits), pick)
+        return jnp.where(is_option, row, 0), jnp.where(is_option, pick, action)
 
     def call(
         self, row: jax.Array, state: jax.Array, bits: jax.Array

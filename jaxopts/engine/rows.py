@@ -33,9 +33,8 @@ def epsilon_greedy(row: jax.Array, epsilon: ArrayLike, draws: jax.Array) -> jax.
     chex.assert_rank(row, 1)
     chex.assert_shape(draws, (2,))
     bar = jnp.where(draws[0] < epsilon, jnp.finfo(row.dtype).min, row.max())
-    ranks = jnp.cumsum(row >= bar, dtype=jnp.int32)
-    pick = (draws[1] * ranks[-1].astype(draws.dtype)).astype(jnp.int32)
-    return (ranks[:-1] <= pick).sum(dtype=jnp.int32)
+    ranks = jnp.cumsum(row >= bar, dtype=jnp.int32).astype(draws.dtype)
+    return (ranks[:-1] <= draws[1] * ranks[-1]).sum(dtype=jnp.int32)
 
 
 def of_one_kind(row: jax.Array, actions: int, options: jax.Array) -> jax.Array:

@@ -14,6 +14,7 @@ from jaxopts.core.options import EMPTY, OptionSet
 from jaxopts.core.options.questions import form_of
 from jaxopts.core.pytrees import selected, unfoldable
 from jaxopts.core.streams import open_uniform, threefry, uniform
+from jaxopts.core.tables import within
 from jaxopts.core.types import Flag, PyTree, Words
 from jaxopts.engine.agent import Agent, Learner, check_hooks, learner_in
 from jaxopts.engine.experience import Experience, Span, Step, setting_of
@@ -82,6 +83,7 @@ class Simulator(NamedTuple):
 
         A run that is not `awake` stays as it is, and its clock stops.
         """
+        run = self._in_range(run)
         stack, action = self._descend(run, numbers)
         acting, action = (action != EMPTY) & awake, jnp.maximum(action, 0)
         arrival, reward, terminated = self.environment.step(run.position, action, numbers.outcome)
@@ -127,12 +129,22 @@ class Simulator(NamedTuple):
         )
         return after, experience
 
+    def _in_range(self, run: RunState) -> RunState:
+        """The same run, in a form that spares each look-up of a step the check of its index."""
+        (rows, states), (choice, *callees) = self.repertoire.policy.shape, run._stack
+        choice = choice._replace(
+            state=within(choice.state, states),
+            slot=within(choice.slot, self.repertoire.slots),
+            row=within(choice.row, rows),
+        )
+        position = within(run.position, states)
+        return dataclasses.replace(run, position=position, _stack=(choice, *callees))
+
     def _descend(self, run: RunState, numbers: RandomDraws) -> tuple[list[Choice], jax.Array]:
         """Begins what is not under way, from the agent's choice down to an action, or EMPTY."""
         state, choice, bits = run.position, run._stack[0], numbers.levels[0][0]
-        slot = jnp.asarray(
-            self.learner.choose(run.memory, state, numbers.draws, run.step), jnp.int32
-        )
+        slot = self.learner.choose(run.memory, state, numbers.draws, run.step)
+        slot = within(jnp.asarray(slot, jnp.int32), self.repertoire.slots)
         row, pick = self.repertoire.begin(state, slot, bits)
         choice = selected(choice.pick == EMPTY, choice.begun(pick, state, slot, row), choice)
         if self.learner.room:  # its options act as they are now, not as they were on arriving
@@ -191,7 +203,7 @@ class Simulator(NamedTuple):
     ) -> tuple[jax.Array, jax.Array, jax.Array]:
         """Whether a slot has one of the agent's own options, and that one's weights [A] and β."""
         assert self.available is not None
-        option = slot - (self.repertoire.slots.shape[1] - self.learner.room)
+        option = slot - (self.repertoire.slots - self.learner.room)
         policy, beta = self.learner.steer_option(memory, option.clip(0), state)
         available = self.available[state]
         if not policy.ndim:

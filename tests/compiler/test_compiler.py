@@ -8,6 +8,7 @@ from programs import PROGRAMS, RandomProgram, assert_same, strictly
 
 from jaxopts.compiler.alone import one_run_at_a_time
 from jaxopts.compiler.kernel import Signature, write_kernel
+from jaxopts.compiler.lanes import Target
 from jaxopts.compiler.primitive import compiled
 
 pytestmark = pytest.mark.usefixtures("optimising")
@@ -87,7 +88,7 @@ def write(q, n):
 def test_a_table_that_is_not_needed_again_is_written_in_place(turn):
     q = np.zeros((1000, 4), np.float32)
     jaxpr = jax.make_jaxpr(lambda q, n: jax.lax.fori_loop(0, 9, lambda _, q: turn(q, n), q))(q, 0)
-    kernel = write_kernel(Signature(jaxpr, ((0,), (0,)), (0,)), lanes=8)
+    kernel = write_kernel(Signature(jaxpr, ((0,), (0,)), (0,)), Target(8))
     assert 8 * q.nbytes <= kernel.scratch_bytes < 1.1 * 8 * q.nbytes
 
 
@@ -96,7 +97,7 @@ def test_a_column_is_written_in_place():
         return jax.lax.fori_loop(0, 9, lambda i, p: p.at[:, n + i].multiply(0.99), p)
 
     p = np.zeros((104, 104), np.float32)
-    kernel = write_kernel(Signature(jax.make_jaxpr(program)(p, 0), ((0,), (0,)), (0,)), lanes=8)
+    kernel = write_kernel(Signature(jax.make_jaxpr(program)(p, 0), ((0,), (0,)), (0,)), Target(8))
     assert 8 * p.nbytes <= kernel.scratch_bytes < 1.1 * 8 * p.nbytes
 
 
@@ -117,7 +118,7 @@ def test_the_code_of_a_repeated_stencil_does_not_grow_exponentially():
             return v
 
         jaxpr = jax.make_jaxpr(program)(np.zeros((8, 13), np.float32))
-        return len(write_kernel(Signature(jaxpr, ((0,),), (0,)), lanes=8).text)
+        return len(write_kernel(Signature(jaxpr, ((0,),), (0,)), Target(8)).text)
 
     assert length(6) < 4 * length(3)
 

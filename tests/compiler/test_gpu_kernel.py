@@ -16,7 +16,7 @@ from test_backends import noisy
 
 import jaxopts as jo
 from jaxopts.compiler import gpu, primitive
-from jaxopts.compiler.lanes import SMALL, Lanes
+from jaxopts.compiler.lanes import SMALL, Lanes, Target
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="there is a real GPU")
 
@@ -93,7 +93,7 @@ def test_a_step_reads_shared_tables_through_their_cache_and_a_row_of_q_in_two_lo
 @pytest.mark.parametrize("dtype", [*map(np.dtype, ["int8", "float32", "float64"])])
 def test_a_row_touches_as_few_sectors_as_its_bytes_can(dtype):
     for length in range(1, 33):
-        code = Lanes(1, sector=32)
+        code = Lanes(Target(1, sector=32))
         code.allocate(7, dtype)
         buffer = code.allocate_rows((40, length), dtype)
         pitch = buffer.padded[1] if buffer.padded else length

@@ -121,11 +121,15 @@ def distinct_policies(available: jax.Array, options: OptionSet) -> tuple[Policie
     return policies._replace(likeliest=likeliest, meanings=meanings), twins
 
 
+def action_table(available: jax.Array, options: OptionSet) -> jax.Array:
+    """[S, A] each action itself, or EMPTY where it is not on offer."""
+    offered = available & jnp.broadcast_to(options._primitives, available.shape)
+    return jnp.where(offered, jnp.arange(available.shape[1], dtype=jnp.int32)[None], EMPTY)
+
+
 def slot_table(available: jax.Array, options: OptionSet) -> tuple[jax.Array, jax.Array]:
     """Each slot's likeliest first pick (EMPTY if it is unavailable) and its policy, both [S, M]."""
-    actions = jnp.arange(available.shape[1], dtype=jnp.int32)[None]
-    offered = available & jnp.broadcast_to(options._primitives, available.shape)
-    first, rows = jnp.where(offered, actions, EMPTY), jnp.zeros(offered.shape, jnp.int32)
+    first, rows = action_table(available, options), jnp.zeros(available.shape, jnp.int32)
     if not (options.width and options.num_options):
         padding = ((0, 0), (0, options.width))
         return jnp.pad(first, padding, constant_values=EMPTY), jnp.pad(rows, padding)
