@@ -62,6 +62,7 @@ def _while(code: Lanes, op: Operation, operands: list[Array], needed: list[Array
         return going.get().bits() != 0 if diverges else flag
 
     with code.repeat(goes_on), code.restricted(going.get() if diverges else code.active):
+        code.stop_if_interrupted()
         results = emit(code, body, [*for_body, *carry.get()], needed)
         carry.set(results, code.active if diverges else None)
     return carry.get()
@@ -74,6 +75,7 @@ def _scan(code: Lanes, op: Operation, operands: list[Array], needed: list[Array]
     carry = Carry(code, first, carried_variation(op, [*map(_varies, operands)])[0], needed)
     stacked = [(y.shape, code.allocate(y.size, y.dtype)) for y in op.outputs[len(first) :]]
     for turn in code.count(0, length):
+        code.stop_if_interrupted()
         turn = length - 1 - turn if op.params["reverse"] else turn
         items = [part(x, turn * (x.size // length), x.shape[1:]).settled() for x in xs]
         results = emit(code, body, [*constants, *carry.get(), *items], needed)

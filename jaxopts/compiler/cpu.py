@@ -12,11 +12,12 @@ from pathlib import Path
 import jax
 import llvmlite.binding as llvm
 
+from jaxopts.compiler import interrupts
 from jaxopts.compiler.kernel import Call, Kernel, Signature, write_kernel
 from jaxopts.compiler.lanes import Target
 from jaxopts.compiler.processor import Processor
 
-_JOB_WORDS = 7
+_JOB_WORDS = 8
 """The 64-bit words of the handler's `%Job` that come before its addresses."""
 
 _registered: set[str] = set()
@@ -45,7 +46,8 @@ def lanes_for(runs: int) -> int:
 
 def call(signature: Signature, runs: int) -> Call:
     """The custom call for a batch, whose extra results `handler.ll` describes."""
-    kernel = write_kernel(signature, Target(lanes_for(runs), host().permutes))
+    interrupts.listen()
+    kernel = write_kernel(signature, Target(lanes_for(runs), host().permutes, stops=True))
     workers = min(cores(), -(-runs // kernel.lanes))
     job_bytes = 8 * (_JOB_WORDS + signature.buffers + 2)
     lowering = jax.ffi.ffi_lowering(register(kernel))

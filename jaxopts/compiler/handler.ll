@@ -3,19 +3,23 @@
 ;
 ; The operands are the batch's sizes and the inputs. The results are the outputs, then a %Job, and
 ; then the scratch memory [workers, bytes]. The kernel's module defines @run_group and @lanes.
-; Nothing may be declared here, since LLVM refuses a function that the kernel has declared too.
+; No intrinsic may be declared here, since LLVM refuses one that the kernel has declared too.
 
 %List = type { i64, ptr, i64, ptr, ptr }  ; its length is field 2, and its buffers field 4
 %CallFrame = type { i64, ptr, ptr, ptr, i32, %List, %List, { i64, ptr, i64, ptr, ptr, ptr }, ptr }
 %Buffer = type { i64, ptr, i32, ptr, i64, ptr }  ; its data is field 3, and its shape field 5
 %Extension = type { i64, i32, ptr, ptr }  ; its kind is field 1, and the metadata field 3
 %Metadata = type { i64, { i64, ptr, i32, i32 }, i32 }  ; the API's version, and traits
-%Api = type { i64, ptr, { i64, ptr, i32, i32 }, ptr, [15 x ptr] }
+%Api = type { i64, ptr, { i64, ptr, i32, i32 }, ptr, [16 x ptr] }
 %Arguments = type { i64, ptr, ptr, ptr, ptr }  ; their size, no extension, and up to three fields
 
 ; The next run, the workers that have started, those not yet done, the API, the future, the scratch
-; memory, one worker's share of it, and the address of every buffer.
-%Job = type { i64, i64, i64, ptr, ptr, ptr, i64, [0 x ptr] }
+; memory, one worker's share of it, the interrupts before the job, and the address of every buffer.
+%Job = type { i64, i64, i64, ptr, ptr, ptr, i64, i32, [0 x ptr] }
+
+declare i32 @usleep(i32)
+@jaxopts_interrupts = external global i32
+@stopped = private constant [23 x i8] c"Ctrl-C stopped the run\00"
 
 define ptr @handler(ptr %frame) #1 {
   %extension.at = getelementptr %CallFrame, ptr %frame, i32 0, i32 1
@@ -56,7 +60,7 @@ entry:
   %shape = load [2 x i64], ptr %shape.at
   %most = extractvalue [2 x i64] %shape, 0
   %share = extractvalue [2 x i64] %shape, 1
-  %addresses = getelementptr %Job, ptr %job, i32 0, i32 7
+  %addresses = getelementptr %Job, ptr %job, i32 0, i32 8
   %later = call ptr @list_addresses(ptr %operands, ptr %addresses)
   call ptr @list_addresses(ptr %results, ptr %later)
 
@@ -74,7 +78,9 @@ entry:
   %job.3 = insertvalue %Job %job.2, ptr %future, 4
   %job.4 = insertvalue %Job %job.3, ptr %scratch, 5
   %job.5 = insertvalue %Job %job.4, i64 %share, 6
-  store %Job %job.5, ptr %job
+  %interrupts = load volatile i32, ptr @jaxopts_interrupts
+  %job.6 = insertvalue %Job %job.5, i32 %interrupts, 7
+  store %Job %job.6, ptr %job
   br label %deal
 deal:
   %dealt = phi i64 [ 1, %entry ], [ %dealt.next, %schedule ]
@@ -89,20 +95,21 @@ join:
   ret void
 }
 
-; Takes groups until none is left. No worker waits for another: the last one tells XLA.
+; Takes groups until none is left, or until an interrupt. The last worker to leave tells XLA.
 define internal void @work(ptr %job) #1 {
 entry:
   %started.at = getelementptr %Job, ptr %job, i32 0, i32 1
   %worker = atomicrmw add ptr %started.at, i64 1 seq_cst
   %api.at = getelementptr %Job, ptr %job, i32 0, i32 3
-  %fixed = load { ptr, ptr, ptr, i64 }, ptr %api.at
-  %api = extractvalue { ptr, ptr, ptr, i64 } %fixed, 0
-  %future = extractvalue { ptr, ptr, ptr, i64 } %fixed, 1
-  %scratch = extractvalue { ptr, ptr, ptr, i64 } %fixed, 2
-  %share = extractvalue { ptr, ptr, ptr, i64 } %fixed, 3
+  %fixed = load { ptr, ptr, ptr, i64, i32 }, ptr %api.at
+  %api = extractvalue { ptr, ptr, ptr, i64, i32 } %fixed, 0
+  %future = extractvalue { ptr, ptr, ptr, i64, i32 } %fixed, 1
+  %scratch = extractvalue { ptr, ptr, ptr, i64, i32 } %fixed, 2
+  %share = extractvalue { ptr, ptr, ptr, i64, i32 } %fixed, 3
+  %before = extractvalue { ptr, ptr, ptr, i64, i32 } %fixed, 4
   %offset = mul i64 %worker, %share
   %own = getelementptr i8, ptr %scratch, i64 %offset
-  %addresses = getelementptr %Job, ptr %job, i32 0, i32 7
+  %addresses = getelementptr %Job, ptr %job, i32 0, i32 8
   %sizes = load ptr, ptr %addresses
   %runs.32 = load i32, ptr %sizes
   %runs = zext i32 %runs.32 to i64
@@ -111,7 +118,10 @@ entry:
 take:
   %first = atomicrmw add ptr %job, i64 %lanes seq_cst
   %any = icmp slt i64 %first, %runs
-  br i1 %any, label %run, label %leave
+  %meanwhile = load volatile i32, ptr @jaxopts_interrupts
+  %calm = icmp eq i32 %meanwhile, %before
+  %goes.on = and i1 %any, %calm
+  br i1 %goes.on, label %run, label %leave
 run:
   call void @run_group(ptr %addresses, i64 %first, ptr %own) noinline
   br label %take
@@ -121,6 +131,19 @@ leave:
   %last = icmp eq i64 %busy, 1
   br i1 %last, label %finish, label %done
 finish:
+  %after = load volatile i32, ptr @jaxopts_interrupts
+  %whole = icmp eq i32 %after, %before
+  br i1 %whole, label %succeed, label %fail
+fail:  ; JAX looks for signals five times a second, and its KeyboardInterrupt should come first.
+  call i32 @usleep(i32 400000)
+  %cause = alloca { i64, ptr, ptr, i32 }
+  store { i64, ptr, ptr, i32 } { i64 28, ptr null, ptr @stopped, i32 1 }, ptr %cause
+  %create.at = getelementptr %Api, ptr %api, i32 0, i32 4, i32 0
+  %create = load ptr, ptr %create.at
+  %error = call ptr %create(ptr %cause)  ; Error_Create, with the code for "cancelled"
+  call ptr @ask(ptr %api, i32 15, i64 32, ptr %future, ptr %error, ptr null)  ; Future_SetError
+  br label %done
+succeed:
   call ptr @ask(ptr %api, i32 14, i64 24, ptr %future, ptr null, ptr null)  ; Future_SetAvailable
   br label %done
 done:

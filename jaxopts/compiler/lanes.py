@@ -24,11 +24,13 @@ class Target(NamedTuple):
         lanes: the runs in a group.
         permutes: the 32-bit numbers among which one x86 instruction picks for as many lanes; or 0.
         sector: the bytes that it reads at once, if rows are to be fitted to them; or 1.
+        stops: whether loops give up after an interrupt, as `interrupts` describes.
     """
 
     lanes: int
     permutes: int = 0
     sector: int = 1
+    stops: bool = False
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -74,6 +76,16 @@ class Lanes(Code):
         self.target, self.scratch_bytes = target, 0
         self.active = self.number(True, BOOL)
         self.current: Value | int | None = None
+        self._interrupts = self._interrupts_so_far() if target.stops else None
+
+    def stop_if_interrupted(self) -> None:
+        """Leaves the kernel if there has been an interrupt since it began."""
+        if self._interrupts is not None and self.current is None:
+            with self.when(self._interrupts_so_far() != self._interrupts):
+                self.write("ret void")
+
+    def _interrupts_so_far(self) -> Value:
+        return Value(self, self.assign("load volatile i32, ptr @jaxopts_interrupts"), INDEX)
 
     def allocate(self, size: int, dtype: np.dtype) -> Buffer:
         """New scratch memory."""

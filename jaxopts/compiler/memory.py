@@ -93,10 +93,14 @@ def _permuted(table: Value, places: Value) -> Value:
     code, width, words = table.code, places.width, table.view(INDEX)
     function = f"{places.type} @llvm.x86.{_PERMUTATIONS[width]}"
     code.declarations[f"declare {function}({places.type}, {places.type})"] = None
-    for first in range(0, table.width, width):
+
+    def among(first: int) -> Value:
         part = shuffle(words, words, [min(first + n, table.width - 1) for n in range(width)])
-        found = code.value(INDEX, width, f"call {function}({part}, {places})")
-        result: Value = where(places >= first, found, result) if first else found
+        return code.value(INDEX, width, f"call {function}({part}, {places})")
+
+    result = among(0)
+    for first in range(width, table.width, width):
+        result = where(places >= first, among(first), result)
     return result.view(table.dtype)
 
 

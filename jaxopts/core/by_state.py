@@ -1,6 +1,7 @@
 """A table that is cheap to read if it is the same in every state, as on most maps."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -47,7 +48,7 @@ def _varies(table: jax.Array) -> jax.Array:
 
 
 @_varies.defjvp
-def _(tables: tuple[jax.Array], _: tuple[jax.Array]) -> tuple[jax.Array, np.ndarray]:
+def _(tables: tuple[jax.Array], _: tuple[jax.Array]) -> tuple[jax.Array, Any]:
     """Equal rewards still have derivatives of their own, so then every row is read."""
     varies = jnp.logical_or(_varies(*tables), True)  # which keeps its batch axes
     return varies, np.zeros((), jax.dtypes.float0)

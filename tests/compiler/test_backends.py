@@ -161,7 +161,10 @@ def test_bits_do_not_depend_on_the_lanes_the_threads_or_the_processor(monkeypatc
 @pytest.mark.parametrize(
     ("processor", "register"), [(AVX2, r"%ymm\d"), (AVX512, r"%zmm\d"), (ARM, r"v\d+\.4s")]
 )
-def test_the_loop_becomes_vector_code_on_each_processor(processor, register, monkeypatch, kernels):
+def test_the_loop_becomes_vector_code_on_each_processor(processor, register, monkeypatch):
+    kernels = []
+    monkeypatch.setattr(cpu, "host", lambda: processor)
+    monkeypatch.setattr(cpu, "register", lambda kernel: kernels.append(kernel) or "unloaded")
     monkeypatch.setattr(cpu, "lanes_for", lambda runs: processor.lanes)
     jax.jit(lambda keys: jax.vmap(curve)(keys)).lower(keys(64))
     assembly = processor.assembly(cpu.module_text(kernels[-1]))
