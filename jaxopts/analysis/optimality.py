@@ -16,6 +16,7 @@ from jaxopts.core.streams import key_words
 from jaxopts.engine.agent import Agent, Learner, checked_inputs
 from jaxopts.engine.experience import Experience
 from jaxopts.engine.loop import advance
+from jaxopts.engine.problem import problem_of
 from jaxopts.engine.run import MAX_STEPS
 from jaxopts.engine.state import RunState, current_options
 from jaxopts.engine.step import prepared
@@ -82,7 +83,8 @@ def _count(
     steps: int,
     every: int,
 ) -> jax.Array:
-    (simulator, first), best = prepared(words, mdp, agent, options), solve(mdp, options)
+    simulator, first = prepared(words, problem_of(mdp, options), agent)
+    best = solve(mdp, options)
 
     def stretch(number: int, carry: tuple[RunState, _Mistakes]) -> tuple[RunState, _Mistakes]:
         run, mistakes = carry

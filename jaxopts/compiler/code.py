@@ -252,9 +252,9 @@ class Code:
         self.declarations['!0 = distinct !{!0, !{!"llvm.loop.unroll.disable"}}'] = None
         self.write(f"br label %{test}{'' if may_unroll else ', !llvm.loop !0'}\n{after}:")
 
-    def count(self, start: int, stop: int, step: int = 1) -> Iterator[Value | int]:
+    def count(self, start: int, stop: Value | int, step: int = 1) -> Iterator[Value | int]:
         """A loop like `range`. It yields its counter once, or not at all if the range is empty."""
-        if len(turns := range(start, stop, step)) < 2:
+        if not isinstance(stop, Value) and len(turns := range(start, stop, step)) < 2:
             yield from turns
             return
         counter = Cell.holding(self.number(start))

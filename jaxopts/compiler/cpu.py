@@ -51,7 +51,7 @@ def call(signature: Signature, runs: int) -> Call:
     workers = min(cores(), -(-runs // kernel.lanes))
     job_bytes = 8 * (_JOB_WORDS + signature.buffers + 2)
     lowering = jax.ffi.ffi_lowering(register(kernel))
-    return Call(lowering, [(job_bytes,), (workers, kernel.scratch_bytes)])
+    return Call(lowering, [(job_bytes,), (workers, kernel.scratch_bytes)], kernel.lengths)
 
 
 def register(kernel: Kernel) -> str:

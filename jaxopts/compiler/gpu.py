@@ -71,7 +71,7 @@ def call(signature: Signature, runs: int) -> Call:
     _check_operations(signature.program)
     kernel = write_kernel(signature, Target(lanes=1, sector=_SECTOR))
     lowering = launch(_module_text(kernel, signature), blocks=-(-runs // BLOCK))
-    return Call(lowering, [(runs, kernel.scratch_bytes)])
+    return Call(lowering, [(runs, kernel.scratch_bytes)], kernel.lengths)
 
 
 def launch(text: str, blocks: int) -> Any:

@@ -40,23 +40,25 @@ class Signature:
 
 
 class Call(NamedTuple):
-    """A target's rule that lowers a call on those buffers, and the bytes that it needs besides."""
+    """A target's rule that lowers a call, the bytes that it needs besides, and its loops' turns."""
 
     lowering: Callable[..., Any]
     extra_results: list[Shape]
+    lengths: Sequence[int] = ()
 
 
 class Kernel(NamedTuple):
     """The LLVM text of `run_group`, the runs in a group, and the scratch memory that one needs.
 
     `run_group` takes the runs from number `first` on. `buffers` lists the addresses of the batch's
-    sizes, the inputs and the outputs. The sizes are int32: the number of runs, and then the length
-    of each batch axis. So one kernel serves batches of any size.
+    sizes, the inputs and the outputs. The sizes are int32: the number of runs, the length of each
+    batch axis, and the `lengths` of its loops. So one kernel serves any batch and any steps.
     """
 
     text: str
     lanes: int
     scratch_bytes: int
+    lengths: Sequence[int] = ()
 
 
 @functools.lru_cache(maxsize=64)
@@ -69,6 +71,7 @@ def write_kernel(signature: Signature, target: Target) -> Kernel:
         code.assign(f"load ptr, ptr {code.advanced('%buffers', _COUNT, number)}")
         for number in range(signature.buffers)
     ]
+    code.write(f"%lengths = getelementptr i32, ptr {pointers[0]}, i32 {1 + rank}")
     counts = Buffer(1 + rank, np.dtype(np.int32), lambda _: pointers[0], shared=True)
     runs, *sizes = (size.astype(_COUNT) for size in memory.load_row(code, counts, 0, 1 + rank))
     numbers = Value(code, "%first", _COUNT) + vector([code.number(n, _COUNT) for n in range(lanes)])
@@ -97,4 +100,4 @@ def write_kernel(signature: Signature, target: Target) -> Kernel:
     with code.restricted(real):
         for pointer, number in zip(pointers[1 + len(axes) :], kept, strict=True):
             results[number].copy_to(buffer(pointer, program.outputs[number], range(rank)))
-    return Kernel(code.text(_HEADER), lanes, code.scratch_bytes)
+    return Kernel(code.text(_HEADER), lanes, code.scratch_bytes, code.lengths)

@@ -67,6 +67,7 @@ class Lanes(Code):
         width: the runs that the code being written takes at once: all, or inside `alone` one.
         active: the runs that take the branch or the turn of a loop that is being written.
         current: the lane of the one run inside `each_run`, and otherwise None.
+        lengths: those of loops, which the kernel reads from the pointer `%lengths`.
         scratch_bytes: the memory that the group needs, at the pointer `%scratch`.
     """
 
@@ -74,9 +75,16 @@ class Lanes(Code):
         super().__init__()
         self.lanes = self.width = target.lanes
         self.target, self.scratch_bytes = target, 0
+        self.lengths: list[int] = []
         self.active = self.number(True, BOOL)
         self.current: Value | int | None = None
         self._interrupts = self._interrupts_so_far() if target.stops else None
+
+    def length(self, turns: int) -> Value:
+        """A loop's turns as an input, so that the same machine code serves any number of them."""
+        pointer = self.advanced("%lengths", INDEX, len(self.lengths))
+        self.lengths.append(turns)
+        return Value(self, self.assign(f"load i32, ptr {pointer}"), INDEX)
 
     def stop_if_interrupted(self) -> None:
         """Leaves the kernel if there has been an interrupt since it began."""

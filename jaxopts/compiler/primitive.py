@@ -213,7 +213,8 @@ def _lower(platform: str, context: Any, *operands: Any, **params: Any) -> Any:
             if split.share != sizes:
                 share = functools.partial(_runs_p.bind, **params | {"sizes": split.share})
                 return split.lower(share, params["axes"], context, operands)
-            return _lower_call(context, operands, call, np.array([runs, *sizes], np.int32))
+            counts = np.array([runs, *sizes, *call.lengths], np.int32)
+            return _lower_call(context, operands, call, counts)
     return _lower_for_xla(context, *operands, **params | {"backend": "xla"})
 
 

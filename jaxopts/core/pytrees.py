@@ -130,7 +130,7 @@ def at_once(function: Callable[..., T], *arguments: PyTree) -> T:
     """`function(*arguments)`, whose result stays concrete inside `jit` if the arguments are."""
     if is_traced(arguments):
         return as_on_one_device(function)(*arguments)
-    with jax.ensure_compile_time_eval():
+    with jax.core.eval_context():
         return function(*arguments)
 
 

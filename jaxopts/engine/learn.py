@@ -15,13 +15,14 @@ from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.options.building import no_options
 from jaxopts.core.options.questions import is_for
-from jaxopts.core.pytrees import is_traced, jit_by_class, unfoldable
+from jaxopts.core.pytrees import at_once, is_traced, jit_by_class, unfoldable
 from jaxopts.core.streams import key_words
 from jaxopts.core.types import Count, Key, PyTree, Words
 from jaxopts.engine.agent import Agent, Memory, checked_inputs, table_of
 from jaxopts.engine.log import Log
 from jaxopts.engine.loop import advance
 from jaxopts.engine.origin import Origin, origin_of
+from jaxopts.engine.problem import Problem, problem_of
 from jaxopts.engine.recorder import Observer, Recorder, checked_recorders
 from jaxopts.engine.resuming import check_fit, continued, transferred
 from jaxopts.engine.run import MAX_POINTS, MAX_STEPS, Run, finished_run, point_by_point, void_unless
@@ -89,16 +90,17 @@ def learn(
     elif memory is not None:
         memory, origin = _checked_memory(memory)
         fits &= check_fit(memory, origin, mdp, options, new_run=True)
-    problem = key_words(key), mdp, agent, options, limit, budget
+    words, earlier = key_words(key), (state, memory, origin)
     with default_backend(backend):
-        run = _learn(*problem, state, memory, origin, recorders, int(steps), int(points))
+        given = words, mdp, at_once(problem_of, mdp, options), agent, limit, budget
+        run = _learn(*given, *earlier, recorders, int(steps), int(points))
     return void_unless(fits, run) if is_traced(fits) else run
 
 
 def train(key: Key, mdp: MDP, agent: Agent[Memory], steps: jax.Array) -> Memory:
     """The memory that `learn` leaves without options, for a number of steps that may be traced."""
     words, options = key_words(key), no_options(mdp)
-    simulator, first = prepared(words, mdp, agent, options)
+    simulator, first = prepared(words, problem_of(mdp, options), agent)
     log = Log.begin(words, mdp, options)
     return compiled(advance, simulator, first, log, steps)[0].memory
 
@@ -118,8 +120,8 @@ def optional_count(name: str, value: ArrayLike | None) -> jax.Array | None:
 def _learn(
     words: Words,
     mdp: MDP,
+    problem: Problem,
     agent: Agent,
-    options: OptionSet,
     limit: jax.Array | None,
     episodes: jax.Array | None,
     state: RunState | None,
@@ -129,13 +131,13 @@ def _learn(
     steps: int,
     points: int,
 ) -> Run:
-    simulator, first = prepared(words, mdp, agent, options, limit)
-    mdp, options = unfoldable((mdp, options))
+    mdp, problem = unfoldable((mdp, problem))
+    simulator, first = prepared(words, problem, agent, limit)
     if state is not None:
-        first = continued(simulator, first, state, mdp, options)
+        first = continued(simulator, first, state, mdp, problem)
     elif memory is not None:
-        first = transferred(simulator, first, memory, origin, mdp, options)
-    log = Log.begin(words, mdp, options, recorders)
+        first = transferred(simulator, first, memory, origin, problem)
+    log = Log.begin(words, mdp, problem.setting.options, recorders)
 
     def whole(
         take: Callable, simulator: Simulator, episodes: jax.Array | None, *first: PyTree
@@ -153,7 +155,7 @@ def _learn(
         (last, log), curves = whole(apart, *inputs)
     else:
         (last, log), curves = compiled(functools.partial(whole, advance), *inputs)
-    last = dataclasses.replace(last, _origin=Origin.of(mdp, options))
+    last = dataclasses.replace(last, _origin=problem.origin)
     return finished_run(simulator.learner, first, last, log, curves, steps)
 
 

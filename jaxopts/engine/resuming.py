@@ -15,8 +15,9 @@ from jaxopts.core.pytrees import at_once, is_traced, selected
 from jaxopts.core.state_names import check_states, same_states
 from jaxopts.core.types import Flag, PyTree
 from jaxopts.engine.agent import Learner, table_of
-from jaxopts.engine.experience import Setting, idle_experience, setting_of
+from jaxopts.engine.experience import Setting, idle_experience
 from jaxopts.engine.origin import Origin
+from jaxopts.engine.problem import Problem, problem_of
 from jaxopts.engine.state import Choice, RunState
 from jaxopts.engine.step import Simulator
 
@@ -42,13 +43,10 @@ def check_fit(
     problem = "the slot is on offer in only one of this run and the run that it continues"
     refuse_where(differs, q, ("state", "slot"), problem)
     if new_run and origin is not None and given > mdp.num_actions and not is_traced(origin, mdp):
-        before, now = np.asarray(origin.slots), np.asarray(at_once(_origin, mdp, options).slots)
+        now = np.asarray(at_once(problem_of, mdp, options).origin.slots)
         problem = "the memory's values are those of another option than the one that is there now"
-        refuse_where((before != now)[:given], now, ["slot"], problem)
+        refuse_where((np.asarray(origin.slots) != now)[:given], now, ["slot"], problem)
     return fits
-
-
-_origin = jax.jit(Origin.of)
 
 
 def continued(
@@ -56,13 +54,13 @@ def continued(
     first: RunState,
     earlier: RunState,
     mdp: MDP,
-    options: OptionSet,
+    problem: Problem,
 ) -> RunState:
     """An earlier state in place of a run's `first`, and unchanged if the problem is."""
     learner, before = simulator.learner, earlier._origin
     _check_tables("state", earlier.memory, first.memory)
-    setting = _setting_since(learner, earlier.memory, before, mdp, options)
-    same_rows = before is not None and before.rows == Origin.of(mdp, options).rows
+    setting = _setting_since(learner, earlier.memory, before, problem)
+    same_rows = before is not None and before.rows == problem.origin.rows
     run = dataclasses.replace(
         first,
         memory=learner.resume(earlier.memory, setting),
@@ -78,16 +76,11 @@ def continued(
 
 
 def transferred(
-    simulator: Simulator,
-    first: RunState,
-    memory: PyTree,
-    origin: Origin | None,
-    mdp: MDP,
-    options: OptionSet,
+    simulator: Simulator, first: RunState, memory: PyTree, origin: Origin | None, problem: Problem
 ) -> RunState:
     """A run's `first` state, with an earlier memory."""
     _check_tables("memory", memory, first.memory)
-    setting = _setting_since(simulator.learner, memory, origin, mdp, options)
+    setting = _setting_since(simulator.learner, memory, origin, problem)
     memory = simulator.learner.resume(memory, dataclasses.replace(setting, new_task=True))
     return restarted(simulator, dataclasses.replace(first, memory=memory))
 
@@ -114,10 +107,10 @@ def _check_tables(name: str, given: PyTree, needed: PyTree) -> None:
 
 
 def _setting_since(
-    learner: Learner, memory: PyTree, before: Origin | None, mdp: MDP, options: OptionSet
+    learner: Learner, memory: PyTree, before: Origin | None, problem: Problem
 ) -> Setting:
     """The setting of a problem, with how it differs from the one on which a memory was learnt."""
-    setting, now = setting_of(mdp, options), Origin.of(mdp, options)
+    setting, now, options = problem.setting, problem.origin, problem.setting.options
     if before is not None:
         setting = dataclasses.replace(setting, changed=before.task != now.task)
     if options.width == learner.room:
@@ -127,7 +120,7 @@ def _setting_since(
         fresh = before.slots != now.slots if before.slots.shape == slots.shape else ~fresh
     if form_of(options).room > learner.room:
         fresh |= ((learner.greedy_ranking(memory) == -jnp.inf) != (setting.q == -jnp.inf)).any(0)
-    given = (slots >= mdp.num_actions) & (slots < len(slots) - learner.room)
+    given = (slots >= problem.repertoire.actions) & (slots < len(slots) - learner.room)
     return dataclasses.replace(setting, fresh=fresh & given)
 
 

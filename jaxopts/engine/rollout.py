@@ -18,6 +18,7 @@ from jaxopts.core.streams import key_words, weighted
 from jaxopts.core.types import Key, Words
 from jaxopts.engine.experience import Experience, Setting
 from jaxopts.engine.learn import optional_count
+from jaxopts.engine.problem import problem_of
 from jaxopts.engine.run import MAX_POINTS
 from jaxopts.engine.state import RunState
 from jaxopts.engine.step import Simulator, prepared
@@ -108,7 +109,7 @@ def _rollout(
     start: jax.Array | None,
     steps: int,
 ) -> Trajectory:
-    simulator, first = prepared(words, mdp, agent, options, limit)
+    simulator, first = prepared(words, problem_of(mdp, options), agent, limit)
     if start is not None:
         first = dataclasses.replace(first, position=jnp.asarray(start, jnp.int32))
 

@@ -9,15 +9,14 @@ import jax.numpy as jnp
 from jaxopts.compiler.primitive import compiled
 from jaxopts.core import streams
 from jaxopts.core.environment import Environment, Starts
-from jaxopts.core.mdp import MDP
-from jaxopts.core.options import EMPTY, OptionSet
-from jaxopts.core.options.questions import form_of
-from jaxopts.core.pytrees import selected, unfoldable
+from jaxopts.core.options import EMPTY
+from jaxopts.core.pytrees import selected
 from jaxopts.core.streams import open_uniform, threefry, uniform
 from jaxopts.core.tables import within
 from jaxopts.core.types import Flag, PyTree, Words
 from jaxopts.engine.agent import Agent, Learner, check_hooks, learner_in
-from jaxopts.engine.experience import Experience, Span, Step, setting_of
+from jaxopts.engine.experience import Experience, Span, Step
+from jaxopts.engine.problem import Problem
 from jaxopts.engine.repertoire import Repertoire, drawn
 from jaxopts.engine.state import Choice, RunState
 
@@ -231,27 +230,22 @@ class Simulator(NamedTuple):
 
 
 def prepared(
-    words: Words,
-    mdp: MDP,
-    agent: Agent[PyTree],
-    options: OptionSet,
-    episode_limit: jax.Array | None = None,
+    words: Words, problem: Problem, agent: Agent[PyTree], episode_limit: jax.Array | None = None
 ) -> tuple[Simulator, RunState]:
-    """A run's tables, and its state before the first step. `options` are from `with_room`."""
-    mdp, options = unfoldable((mdp, options))
-    setting = setting_of(mdp, options)
+    """All that a run's steps read, and its state before the first."""
+    setting = problem.setting
     learner = learner_in(setting, agent)
     simulator = Simulator(
         words=words,
         learner=learner,
-        environment=Environment.of(mdp),
-        repertoire=Repertoire.of(mdp, options),
-        available=mdp.available if learner.room else None,
-        discount=mdp.discount,
-        reward_noise=mdp.reward_noise,
+        environment=problem.environment,
+        repertoire=problem.repertoire,
+        available=setting.available if learner.room else None,
+        discount=setting.discount,
+        reward_noise=problem.reward_noise,
         episode_limit=episode_limit,
     )
-    zero, real, memory = jnp.int32(0), jnp.zeros((), mdp.discount.dtype), learner.init(setting)
+    zero, real, memory = jnp.int32(0), jnp.zeros((), setting.q.dtype), learner.init(setting)
     check_hooks(learner, memory, setting)
     return simulator, RunState(
         memory=memory,
@@ -259,6 +253,6 @@ def prepared(
         step=zero,
         _episode_step=zero,
         _stack=(Choice(zero, zero, zero, zero, zero, real, real).dropped(),)
-        * form_of(options).depth,
+        * problem.repertoire.depth,
         _room=learner.room,
     )

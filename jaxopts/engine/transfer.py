@@ -15,9 +15,9 @@ from jaxopts.core.streams import NEXT_GOAL, below, threefry
 from jaxopts.core.types import Count, Flag, PyTree, Words
 from jaxopts.domains.domain import Domain, named_task
 from jaxopts.engine.agent import Agent, with_room
-from jaxopts.engine.experience import setting_of
 from jaxopts.engine.log import Log
 from jaxopts.engine.loop import advance
+from jaxopts.engine.problem import problem_of
 from jaxopts.engine.recorder import Recorder
 from jaxopts.engine.resuming import restarted
 from jaxopts.engine.run import MAX_STEPS, Run, finished_run, point_by_point
@@ -80,10 +80,10 @@ def learn_changing(
         phase, left = clock // period, jnp.minimum(period - clock % period, MAX_STEPS - clock)
         name = jnp.where(phase == old_phase, old_name, following(old_name, old_phase))
         mdp = named_task(world, name, discount)
-        simulator, new = prepared(words, mdp, agent, options, episode_limit)
+        simulator, new = prepared(words, problem := problem_of(mdp, options), agent, episode_limit)
 
         def change(run: RunState, log: Log) -> tuple[RunState, Log]:
-            setting = dataclasses.replace(setting_of(mdp, options), new_task=True)
+            setting = dataclasses.replace(problem.setting, new_task=True)
             kept = simulator.learner.resume(run.memory, setting)
             memory = selected(changes.keep, kept, new.memory)
             begun = restarted(simulator, dataclasses.replace(run, memory=memory))
@@ -108,7 +108,7 @@ def learn_changing(
         return jax.lax.while_loop(unfinished, lambda each: to_next_change(each, end), (*carry,))
 
     mdp = named_task(world, first_name, discount)
-    (_, learner, *_), first = prepared(words, mdp, agent, options, episode_limit)
+    (_, learner, *_), first = prepared(words, problem_of(mdp, options), agent, episode_limit)
     carry = first, Log.begin(words, mdp, options, record), first_name, jnp.int32(0)
     (last, log, *_), curves = point_by_point(stretch, learner, carry, steps, points)
     return finished_run(learner, first, last, log, curves, steps)

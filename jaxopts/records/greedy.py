@@ -17,6 +17,7 @@ from jaxopts.core.sums import Sum
 from jaxopts.core.types import Key
 from jaxopts.engine.experience import Experience
 from jaxopts.engine.loop import advance
+from jaxopts.engine.problem import problem_of
 from jaxopts.engine.recorder import Records
 from jaxopts.engine.rollout import Following
 from jaxopts.engine.run import MAX_STEPS
@@ -144,7 +145,7 @@ class Rollouts:
 
         def one(number: jax.Array) -> tuple[jax.Array, ...]:
             own = jnp.stack(threefry(words, state.step, number))
-            inputs = *prepared(own, mdp, agent, options), first, self.steps
+            inputs = *prepared(own, problem_of(mdp, options), agent), first, self.steps
             trial = compiled(advance, *inputs)[1]
             length = trial.first_length.astype(mdp.discount.dtype)
             length = jnp.where(trial.first_length < self.steps, length, jnp.nan)

@@ -137,6 +137,20 @@ def kernels(monkeypatch):
     return seen
 
 
+def test_other_numbers_and_another_batch_need_no_new_machine_code(kernels, monkeypatch):
+    monkeypatch.setattr(cpu, "lanes_for", lambda runs: 4)
+
+    def texts(runs, steps, goal, number):
+        def run(key):
+            agent = agents.MacroQ(alpha=number, epsilon=number)
+            return jo.learn(key, WORLD.task(goal, number), agent, steps=steps, points=7).curve
+
+        jax.jit(jax.vmap(run)).lower(keys(runs))
+        return {kernel.text for kernel in kernels}
+
+    assert texts(5, 70, 1, 0.5) == texts(9, 7000, 2, 0.25) != set()
+
+
 def noisy(key):
     """A run in which every rounding counts: normal noise, a softmax, and a sum over a table."""
     mdp = dataclasses.replace(random_mdp(0, states=12), reward_noise=0.3)

@@ -14,6 +14,7 @@ from jaxopts.core.streams import key_words
 from jaxopts.discovery.shared.traits import traits_of
 from jaxopts.engine.agent import checked_inputs
 from jaxopts.engine.origin import Origin
+from jaxopts.engine.problem import problem_of
 from jaxopts.engine.state import with_greedy_choices
 from jaxopts.engine.step import prepared
 from jaxopts.sweeps.spec.names import AGENTS, METHODS
@@ -92,7 +93,7 @@ def compare_parts_with_the_whole(name):
     @jax.vmap
     def first_state(key):
         offered = checked_inputs(mdp, agent, options)
-        simulator, state = prepared(key_words(key), mdp, agent, offered)
+        simulator, state = prepared(key_words(key), problem_of(mdp, offered), agent)
         state = with_greedy_choices(state, simulator.learner)
         return dataclasses.replace(state, _origin=Origin.of(mdp, offered))
 

@@ -16,6 +16,7 @@ from jaxopts.core.pytrees import bytes_of
 from jaxopts.core.types import PyTree
 from jaxopts.engine.agent import Agent, with_room
 from jaxopts.engine.log import Log, merged_records
+from jaxopts.engine.problem import problem_of
 from jaxopts.engine.recorder import Recorder, checked_recorders, directions_of
 from jaxopts.engine.run import Run
 from jaxopts.engine.state import current_options, with_greedy_choices
@@ -57,7 +58,7 @@ def record_shapes(
     words, parts, kept_bytes = jnp.zeros(2, np.uint32), list[Any](), 0
 
     def trace(recorder: Recorder, mdp: MDP, agent: Agent, options: OptionSet) -> PyTree:
-        simulator, run = prepared(words, mdp, agent, options)
+        simulator, run = prepared(words, problem_of(mdp, options), agent)
         log = Log.begin(words, mdp, options, [recorder])
         run = with_greedy_choices(run, simulator.learner)
         at_points = jax.tree.map(lambda x: jnp.tile(x, [points, *[1] * x.ndim]), log.at_point(run))

@@ -23,6 +23,7 @@ from jaxopts.domains.domain import Domain
 from jaxopts.engine.agent import Agent, learner_in, with_room
 from jaxopts.engine.experience import Experience, Setting, setting_of
 from jaxopts.engine.log import Log
+from jaxopts.engine.problem import problem_of
 from jaxopts.engine.recorder import Recorder
 from jaxopts.engine.state import RunState, with_greedy_choices
 from jaxopts.engine.step import prepared
@@ -163,7 +164,7 @@ def _first_step(
     agent: Agent, mdp: MDP, options: OptionSet
 ) -> tuple[OptionSet, Setting, RunState, Experience]:
     options = with_room(agent, mdp, options)
-    simulator, run = prepared(jnp.zeros(2, np.uint32), mdp, agent, options)
+    simulator, run = prepared(jnp.zeros(2, np.uint32), problem_of(mdp, options), agent)
     run, step = simulator.step(run, simulator.draw(run.step))
     return options, setting_of(mdp, options), with_greedy_choices(run, simulator.learner), step
 
