@@ -137,8 +137,9 @@ def _batch(work: Work, splits: int, workforce: Workforce) -> int:
     best = 2**19 if workforce.gpus else 256
     memory = workforce.memory if workforce.gpus else min(workforce.memory, 2**29)
     most = max(1, min(best, memory // 2 // run_bytes, _RESULT_BYTES // work.stored_run_bytes))
+    most = most // 16 * 16 or most  # a kernel's vector of runs costs as much when it is part empty
     even = math.ceil(work.runs / (splits * math.ceil(work.runs / (most * splits))))
-    return min(most, even if even < 8 else -(-even // 16) * 16)
+    return min(most, even if even <= 8 else -(-even // 16) * 16)
 
 
 def _with_shards(work: Work, batch: int, splits: int, workforce: Workforce) -> Work:
