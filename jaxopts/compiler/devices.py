@@ -155,12 +155,15 @@ def _retyped(tree: T, varying: frozenset[str]) -> T:
     return jax.tree.map(functools.partial(_retype_p.bind, varying=varying), tree)
 
 
+def _type_with(aval: Any, varying: frozenset[str]) -> Any:
+    sharding = aval.sharding.update(mesh=mesh_of([aval]))
+    return aval.update(sharding=sharding, manual_axis_type=ManualAxisType(varying=varying))
+
+
 # The identity, which changes only the axes along which `shard_map` takes an array to vary.
 _retype_p = core.Primitive("jaxopts_retype")
 _retype_p.def_impl(lambda x, varying: x)
-_retype_p.def_abstract_eval(
-    lambda aval, varying: aval.update(manual_axis_type=ManualAxisType(varying=varying))
-)
+_retype_p.def_abstract_eval(_type_with)
 ad.deflinear2(
     _retype_p, lambda change, x, varying: [_retyped(change, x.aval.manual_axis_type.varying)]
 )

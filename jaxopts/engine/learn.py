@@ -15,14 +15,14 @@ from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
 from jaxopts.core.options.building import no_options
 from jaxopts.core.options.questions import is_for
-from jaxopts.core.pytrees import at_once, is_traced, jit_by_class, unfoldable
+from jaxopts.core.pytrees import is_traced, jit_by_class, unfoldable
 from jaxopts.core.streams import key_words
 from jaxopts.core.types import Count, Key, PyTree, Words
 from jaxopts.engine.agent import Agent, Memory, checked_inputs, table_of
 from jaxopts.engine.log import Log
 from jaxopts.engine.loop import advance
 from jaxopts.engine.origin import Origin, origin_of
-from jaxopts.engine.problem import Problem, problem_of
+from jaxopts.engine.problem import Problem, built_problem, problem_of
 from jaxopts.engine.recorder import Observer, Recorder, checked_recorders
 from jaxopts.engine.resuming import check_fit, continued, transferred
 from jaxopts.engine.run import MAX_POINTS, MAX_STEPS, Run, finished_run, point_by_point, void_unless
@@ -92,7 +92,7 @@ def learn(
         fits &= check_fit(memory, origin, mdp, options, new_run=True)
     words, earlier = key_words(key), (state, memory, origin)
     with default_backend(backend):
-        given = words, mdp, at_once(problem_of, mdp, options), agent, limit, budget
+        given = words, mdp, built_problem(mdp, options), agent, limit, budget
         run = _learn(*given, *earlier, recorders, int(steps), int(points))
     return void_unless(fits, run) if is_traced(fits) else run
 

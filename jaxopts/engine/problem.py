@@ -8,7 +8,7 @@ from jaxopts.compiler.devices import as_on_one_device
 from jaxopts.core.environment import Environment
 from jaxopts.core.mdp import MDP
 from jaxopts.core.options import OptionSet
-from jaxopts.core.pytrees import unfoldable
+from jaxopts.core.pytrees import at_once, unfoldable
 from jaxopts.engine.experience import Setting, setting_of
 from jaxopts.engine.origin import Origin
 from jaxopts.engine.repertoire import Repertoire
@@ -36,3 +36,10 @@ def problem_of(mdp: MDP, options: OptionSet) -> Problem:
         origin=Origin.of(mdp, options),
         reward_noise=mdp.reward_noise,
     )
+
+
+def built_problem(mdp: MDP, options: OptionSet) -> Problem:
+    """The same, built at once if it can be, so that an enclosing `jit` needn't compile it again."""
+    if jax.sharding.get_abstract_mesh().empty:
+        return at_once(problem_of, mdp, options)
+    return problem_of(mdp, options)

@@ -17,7 +17,7 @@ from jaxopts.core.types import Flag, PyTree
 from jaxopts.engine.agent import Learner, table_of
 from jaxopts.engine.experience import Setting, idle_experience
 from jaxopts.engine.origin import Origin
-from jaxopts.engine.problem import Problem, problem_of
+from jaxopts.engine.problem import Problem
 from jaxopts.engine.state import Choice, RunState
 from jaxopts.engine.step import Simulator
 
@@ -43,10 +43,13 @@ def check_fit(
     problem = "the slot is on offer in only one of this run and the run that it continues"
     refuse_where(differs, q, ("state", "slot"), problem)
     if new_run and origin is not None and given > mdp.num_actions and not is_traced(origin, mdp):
-        now = np.asarray(at_once(problem_of, mdp, options).origin.slots)
+        now = np.asarray(at_once(_origin, mdp, options).slots)
         problem = "the memory's values are those of another option than the one that is there now"
         refuse_where((np.asarray(origin.slots) != now)[:given], now, ["slot"], problem)
     return fits
+
+
+_origin = jax.jit(Origin.of)
 
 
 def continued(

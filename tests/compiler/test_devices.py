@@ -119,6 +119,21 @@ def by_shards(function, *specs):
     return jax.jit(jax.shard_map(function, mesh=mesh_of(runs=4), in_specs=specs, out_specs=BY_RUN))
 
 
+def a_task_from_outside():
+    task = jo.domains.rooms(2, 2).task(3)
+    options = jo.discovery.small_world(KEY, task)
+
+    @jax.vmap
+    def batch(key):
+        return jo.learn(key, task, jo.agents.MacroQ(), options, steps=700, points=POINTS).curve
+
+    np.testing.assert_array_equal(by_shards(batch, BY_RUN)(keys(44)), batch(keys(44)))
+    check_shares(batch, mesh := mesh_of(AxisType.Explicit, runs=4), "11", 44)
+    expected = batch(keys(44))
+    with jax.set_mesh(mesh):
+        np.testing.assert_array_equal(batch(jax.device_put(keys(44), BY_RUN)), expected)
+
+
 def runs_inside_shard_map():
     task = jo.domains.rooms(2, 2).task(3)
 
@@ -183,6 +198,7 @@ def derivatives_of_a_run_inside_shard_map():
         slow(the_axes_that_shard_map_leaves_free),
         the_grid_of_a_gpu,
         runs_inside_shard_map,
+        a_task_from_outside,
         slow(shard_map_without_jit),
         slow(options_and_planning_inside_shard_map),
         derivatives_of_a_plan_inside_shard_map,
