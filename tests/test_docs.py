@@ -82,7 +82,7 @@ def check_script(script, *arguments):
     """A Python script must take the arguments, and a shell script must parse."""
     assert shutil.which(ROOT / script), f"{script} is no program"
     if not script.endswith(".py"):
-        assert not arguments
+        assert not arguments or arguments[0] in (ROOT / script).read_text()
         subprocess.run(["bash", "-n", ROOT / script], check=True)
         return
     with (
