@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from jaxopts.compiler.primitive import compiled
 from jaxopts.core.mdp import MDP
 from jaxopts.core.streams import open_uniform, threefry
 from jaxopts.core.types import Array, Count
@@ -53,10 +54,14 @@ def draw_sources(words: jax.Array, eligible: jax.Array, count: int) -> jax.Array
     states = jnp.arange(len(eligible), dtype=jnp.int32)
     if count == len(eligible):
         return states
-    lots = (threefry(words, states, _SOURCE_STREAM)[0] >> 1).astype(jnp.int32)
-    drawn = _largest(jnp.where(eligible, lots, -1), count)
-    places = jnp.where(drawn, jnp.cumsum(drawn, dtype=jnp.int32) - 1, count)
-    return jnp.zeros(count, jnp.int32).at[places].set(states, mode="drop")
+
+    def drawn(words: jax.Array, eligible: jax.Array) -> jax.Array:
+        lots = (threefry(words, states, _SOURCE_STREAM)[0] >> 1).astype(jnp.int32)
+        wins = _largest(jnp.where(eligible, lots, -1), count)
+        places = jnp.where(wins, jnp.cumsum(wins, dtype=jnp.int32) - 1, count)
+        return jnp.zeros(count, jnp.int32).at[places].set(states, mode="drop")
+
+    return compiled(drawn, words, eligible)
 
 
 def _largest(lots: jax.Array, count: int) -> jax.Array:
