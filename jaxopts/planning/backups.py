@@ -7,7 +7,9 @@ there it is empty.
 
 import copy
 import dataclasses
+import functools
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +25,8 @@ from jaxopts.planning.option_model import OptionModel, backup
 
 Estimate = tuple[jax.Array, jax.Array]
 
+_FEW_SLOTS = 16
+
 _BATCH_STATES = 2**17
 """Options are backed up in batches of about this many states, which bounds the memory."""
 
@@ -34,7 +38,7 @@ class BackupTraits:
 
     Attributes:
         modulus: a backup shrinks differences by at least this factor.
-        conserving: whether adding c to an estimate adds exactly `modulus` · c to its backup.
+        least_mass: adding c to an estimate adds at least this share of c to its backup.
         largest_reward: the size of the largest expected reward.
         smallest_reward: that of the smallest but 0, which is the unit of the tolerance.
         cancellation: how much of the rewards' sizes cancels in an expected reward, at most.
@@ -44,7 +48,7 @@ class BackupTraits:
     """
 
     modulus: jax.Array
-    conserving: jax.Array
+    least_mass: jax.Array
     largest_reward: jax.Array
     smallest_reward: jax.Array
     cancellation: jax.Array
@@ -56,9 +60,9 @@ class BackupTraits:
 class StepBackup:
     """Backs up through U(o, s) = r + γ Σ p · [(1 − β) U(o, s′) + β V(s′)], with no S × S array."""
 
-    def __init__(self, mdp: MDP, options: OptionSet) -> None:
+    def __init__(self, mdp: MDP, options: OptionSet, ready: bool = False) -> None:
         self.mdp, self.menu = mdp, options.menu.T
-        self.dynamics, self.starts = Dynamics.of(mdp), mdp.start > 0
+        self.dynamics, self.starts = Dynamics.of(mdp, ready), mdp.start > 0
         policies, real = policies_of(mdp.available, options), mdp.rewards.dtype
         chances, own = policies.chances, policies.of_option
         self.policy = options.policy if chances is None else chances[own].astype(real)
@@ -92,6 +96,15 @@ class StepBackup:
         other.dynamics = dataclasses.replace(self.dynamics, reward=reward)
         return other
 
+    def following(self, policy: jax.Array) -> Callable[[Estimate], Estimate]:
+        """The sweep of a policy [S], for a task without options."""
+        own = self.dynamics.under(policy)
+        return lambda old: (own.action_values(old[0])[0][0], old[1])
+
+    def first_steps(self) -> tuple[jax.Array, jax.Array]:
+        """[A, S] the rewards and discounted masses of the first slots, which need no backup."""
+        return self.reward, self.mdp.discount * self.dynamics.masses
+
     def endings(self) -> jax.Array:
         """Each action's chance of ending the episode, shaped like `reward`."""
         return jnp.where(self.mdp.terminates, self.mdp.probabilities, 0).sum(-1).T
@@ -102,17 +115,18 @@ class StepBackup:
 
     def traits(self) -> BackupTraits:
         """The facts about this backup."""
-        mdp, means = self.mdp, self.dynamics.reward.T
-        gains = jnp.where(mdp.available, (mdp.probabilities * mdp.rewards.clip(0)).sum(axis=-1), 0)
+        mdp, means, masses = self.mdp, self.dynamics.reward.T, self.dynamics.masses
+        # XLA fuses this form of max(r, 0) into the sum, where it would first fill a table with 0.
+        gains = (mdp.probabilities * (mdp.rewards + abs(mdp.rewards))).sum(axis=-1) / 2
         return BackupTraits(
-            modulus=mdp.discount * jnp.maximum(1, self.dynamics.masses.max()),
-            conserving=~mdp.terminates.any(),
+            modulus=mdp.discount * jnp.maximum(1, masses.max()),
+            least_mass=mdp.discount * masses.min(where=mdp.available.T, initial=1),
             largest_reward=abs(means).max(),
             smallest_reward=_smallest(means),
-            cancellation=2 * jnp.minimum(gains, gains - means).max().clip(0),
-            may_loiter=_may_loiter(self.dynamics.reward, mdp.discount * self.dynamics.masses),
+            cancellation=2 * jnp.minimum(gains, gains - means).max(where=mdp.available, initial=0),
+            may_loiter=_may_loiter(self.dynamics.reward, mdp.discount * masses),
             rounding=_rounding(mdp.rewards.dtype, mdp.successors.shape[-1]),
-            block=4 if self.dynamics.successors is None else 16,
+            block=16 if self.dynamics.states_last else 5,
         )
 
 
@@ -141,9 +155,8 @@ class StackBackup(StepBackup):
         steps = self.reward[links.pairs] + (self.weights * take(arriving, links.ahead)).sum(axis=0)
         acting = jnp.zeros_like(old).at[nodes.acts[0]].add(links.chances[0] * steps)
         new = jax.lax.fori_loop(1, self.depth, call, within_range(acting))
-        return [*self.dynamics.action_values(values), take(new, nodes.entries.T)], new[
-            len(values) :
-        ]
+        blocks = [*self.dynamics.action_values(values), take(new, nodes.entries.T)]
+        return blocks, new[len(values) :]
 
     def traits(self) -> BackupTraits:
         """The facts about this backup, in which each level adds its own rounding."""
@@ -172,6 +185,10 @@ class ModelBackup:
         """The backup with other rewards."""
         return ModelBackup(dataclasses.replace(self.model, reward=reward))
 
+    def first_steps(self) -> tuple[jax.Array, jax.Array]:
+        """[M, S] the rewards and discounted masses of all slots."""
+        return self.reward.T, self.model.transition.sum(axis=-1).T
+
     def endings(self) -> jax.Array:
         """Each slot's chance of ending the episode at γ = 1, shaped like `reward`."""
         missing = 1 - self.model.transition.sum(axis=-1)
@@ -188,7 +205,7 @@ class ModelBackup:
         return BackupTraits(
             # The allowance covers rounding in the sum, so that γ = 1 can't pass for less.
             modulus=masses.max() * (1 + rounding),
-            conserving=jnp.bool_(False),
+            least_mass=masses.min(where=self.model.available, initial=1),
             largest_reward=jnp.where(jnp.isfinite(reward), abs(reward), 0).max(),
             smallest_reward=_smallest(reward),
             cancellation=jnp.zeros((), reward.dtype),
@@ -198,6 +215,17 @@ class ModelBackup:
 
 
 Backup = StepBackup | ModelBackup
+
+
+def highest(q: jax.Array) -> jax.Array:
+    """[S] the maximum of q [M, S]. Over a few slots it is unrolled, and fuses with their backup."""
+    return functools.reduce(jnp.maximum, jnp.unstack(q)) if len(q) <= _FEW_SLOTS else q.max(axis=0)
+
+
+def first_highest(q: jax.Array) -> jax.Array:
+    """[S] the argmax of q [M, S], several times as fast as XLA's."""
+    slots = jnp.arange(len(q), dtype=jnp.int32)[:, None]
+    return -highest(jnp.where(q < highest(q)[None], -len(q), -slots))
 
 
 def _smallest(rewards: jax.Array) -> jax.Array:

@@ -30,8 +30,8 @@ class Progress(NamedTuple):
     """An estimate after some sweeps.
 
     Attributes:
-        low: the least change in the last sweep.
-        high: the greatest.
+        residual: the size of the greatest change in it.
+        drift: the change that all values made in it.
         noise: a bound on that sweep's rounding error, in any state.
         exact: whether every change was within the tolerance.
         settled: whether those that were not can be put down to rounding.
@@ -40,17 +40,12 @@ class Progress(NamedTuple):
 
     estimate: Estimate
     iterations: jax.Array
-    low: jax.Array
-    high: jax.Array
+    residual: jax.Array
+    drift: jax.Array
     noise: jax.Array
     exact: jax.Array
     settled: jax.Array
     peaks: jax.Array
-
-    @property
-    def residual(self) -> jax.Array:
-        """The size of the greatest change."""
-        return jnp.maximum(self.high, -self.low)
 
 
 class _History(NamedTuple):
@@ -72,8 +67,27 @@ class _History(NamedTuple):
         )
 
 
+class Greedy(NamedTuple):
+    """A full sweep that also gives its best slots [S], and a cheaper one that takes given slots."""
+
+    improve: Callable[[Estimate], tuple[Estimate, jax.Array]]
+    following: Callable[[jax.Array], Sweep]
+
+
+class _Trial(NamedTuple):
+    """The last `policy`, whether it is `fresh`, and the sweep from which to follow policies."""
+
+    policy: jax.Array
+    fresh: jax.Array
+    begins: jax.Array
+
+
+_Carry = tuple[Progress, _History, _Trial]
+
+
 def iterate(
     sweep: Sweep,
+    greedy: Greedy | None,
     start: Estimate,
     traits: BackupTraits,
     tolerance: Tolerance,
@@ -81,21 +95,43 @@ def iterate(
 ) -> Progress:
     """Sweeps until each value has stopped changing, but for the tolerance or for rounding.
 
-    Each is judged at its own scale, so that a large value can't hide the change in a small one.
+    Each is judged at its own scale, so that a large value can't hide the change in a small one. A
+    block of sweeps ends with a full one, by which alone the result is judged. The others may be
+    `greedy`, which is modified policy iteration (Puterman and Shin 1978).
     """
 
-    def block(carry: tuple[Progress, _History]) -> tuple[Progress, _History]:
-        last, history = carry
-        # The first block takes the remainder, so that the last ends at `max_iterations` exactly.
-        count = (max_iterations - last.iterations - 1) % traits.block + 1
-        before = jax.lax.fori_loop(1, count, lambda _, x: sweep(x), _extrapolated(last, traits))
-        after = sweep(before)
+    def block(carry: _Carry) -> _Carry:
+        last, history, trial = carry
+        follows = (last.iterations >= trial.begins) & ~last.settled & (traits.modulus < 1)
+        follows &= greedy is not None
+        # The longer greedy sweeps have done well, the longer a policy is kept.
+        kept = ((last.iterations - trial.begins) // 4).clip(traits.block, 4 * traits.block)
+        count = jnp.where(follows, jnp.where(trial.fresh, kept, 1), traits.block)
+        count = jnp.minimum(count, max_iterations - last.iterations)
+        first = _extrapolated(last.estimate, last.drift, traits)
+        swept = *_repeated(sweep, first, jnp.where(follows, 0, count)), trial.policy
+        if greedy:
+            greedily = functools.partial(_greedily, greedy, trial.policy, first, count, traits)
+            swept = jax.lax.cond(follows, greedily, lambda: swept)
+        before, after, policy = swept
+        progress = judged(last, history, before, after, count)
+        # While news of a reward is still spreading, only full sweeps carry it on. So greedy ones
+        # must do as well for their cost as those are sure to, or else they are put off.
+        enough = last.residual * traits.modulus ** (count // 2)
+        failed = follows & trial.fresh & (progress.residual > enough)
+        begins = jnp.where(failed, progress.iterations + progress.iterations // 4, trial.begins)
+        return progress, history.after(progress), _Trial(policy, follows, begins)
+
+    def judged(
+        last: Progress, history: _History, before: Estimate, after: Estimate, count: jax.Array
+    ) -> Progress:
         changes, sizes = _flat(after) - _flat(before), abs(_flat(after))
         # A reward past twice every value, such as a penalty of −10⁹, belongs to no best choice.
         rewards = jnp.minimum(traits.largest_reward, 2 * sizes.max()) + traits.cancellation
         noise = traits.rounding * sizes.max() + traits.rounding * rewards
         peaks = jnp.maximum(last.peaks, sizes)
-        exact = abs(changes) <= tolerance.of(jnp.minimum(traits.smallest_reward, peaks))
+        unit = jnp.maximum(traits.smallest_reward, (1 - traits.modulus) * sizes)
+        exact = abs(changes) <= tolerance.of(jnp.minimum(unit, peaks))
         # Where large terms cancel, a value has their rounding, which circles and can't drift.
         circling = (_flat(after) == history.marked) & (last.iterations > 0)
         floor = jnp.where(circling, noise, jnp.minimum(noise, 3 * traits.rounding * sizes))
@@ -104,20 +140,19 @@ def iterate(
         creep = 2 * (traits.modulus - 1 + jnp.finfo(sizes.dtype).eps) * sizes
         undiscounted = jnp.maximum(jnp.minimum(floor, traits.smallest_reward / 2), creep)
         floor = jnp.where(traits.modulus < 1, floor, undiscounted)
-        progress = Progress(
+        return Progress(
             estimate=after,
             iterations=last.iterations + count,
-            low=changes.min(),
-            high=changes.max(),
+            residual=abs(changes).max(),
+            drift=_drift(before, after),
             noise=noise,
             exact=exact.all(),
             settled=(exact | (abs(changes) <= floor)).all(),
             peaks=peaks,
         )
-        return progress, history.after(progress)
 
-    def unfinished(carry: tuple[Progress, _History]) -> jax.Array:
-        progress, history = carry
+    def unfinished(carry: _Carry) -> jax.Array:
+        progress, history, _ = carry
         # Rounding is judged by its worst case, so values may well go on improving.
         stalled = progress.iterations - history.least_at > history.least_at // 2
         done = progress.exact | (progress.settled & stalled) | jnp.isnan(progress.residual)
@@ -125,9 +160,10 @@ def iterate(
 
     values, never, no = _flat(start), jnp.int32(0), jnp.bool_(False)
     zero = jnp.zeros_like(values[0])
+    trial = _Trial(jnp.zeros(len(start[0]) if greedy else 0, jnp.int32), no, never)
     first = Progress(start, never, zero, zero, zero, no, no, abs(values))
     history = _History(zero + jnp.inf, never, values, never)
-    return jax.lax.while_loop(unfinished, block, (first, history))[0]
+    return jax.lax.while_loop(unfinished, block, (first, history, trial))[0]
 
 
 def verdict(progress: Progress, traits: BackupTraits) -> tuple[jax.Array, jax.Array]:
@@ -153,6 +189,15 @@ def differentiable(sweep: Sweep, fixed_point: Estimate, max_iterations: jax.Arra
     return unflatten(root)
 
 
+@jax.custom_jvp
+def known(value: jax.Array, formula: jax.Array) -> jax.Array:
+    """A value, with the derivative of a formula for it, which is worked out only for that."""
+    return value
+
+
+known.defjvp(lambda primals, tangents: (known(*primals), tangents[1]))
+
+
 def _neumann_series(
     linear: Callable[[jax.Array], jax.Array], b: jax.Array, max_iterations: jax.Array
 ) -> jax.Array:
@@ -173,17 +218,35 @@ def _neumann_series(
     return jnp.where(abs(term).max() <= 1e-6 * scale, total, jnp.nan)
 
 
-def _extrapolated(progress: Progress, traits: BackupTraits) -> Estimate:
-    """Adds at once the change that all values are sure to make yet (MacQueen 1966).
+def _greedily(
+    greedy: Greedy, policy: jax.Array, first: Estimate, count: jax.Array, traits: BackupTraits
+) -> tuple[Estimate, Estimate, jax.Array]:
+    """Sweeps, of which only the last is full: the estimates before and after it, and its policy."""
+    pair = _repeated(greedy.following(policy), first, count - 1)
+    before = _extrapolated(pair[1], _drift(*pair), traits)
+    return before, *greedy.improve(before)
 
-    Where no episode ends, plain sweeps spend most of their time on this common drift.
+
+def _repeated(sweep: Sweep, first: Estimate, count: jax.Array) -> tuple[Estimate, Estimate]:
+    """The estimates before and after the last of some sweeps."""
+    return jax.lax.fori_loop(0, count, lambda _, pair: (pair[1], sweep(pair[1])), (first, first))
+
+
+def _drift(before: Estimate, after: Estimate) -> jax.Array:
+    """The change that all values have made, beyond their last bit."""
+    changes = _flat(after) - _flat(before)
+    last_bit = jnp.finfo(changes.dtype).eps * abs(_flat(after))
+    sure = changes - changes.clip(-last_bit, last_bit)
+    return jnp.clip(0, sure.min(), sure.max())
+
+
+def _extrapolated(estimate: Estimate, drift: jax.Array, traits: BackupTraits) -> Estimate:
+    """Adds at once the change that all values are sure to make yet (MacQueen 1966; Porteus 1971).
+
+    Where episodes rarely end, plain sweeps spend most of their time on this common drift.
     """
-    drift = jnp.maximum(progress.low - progress.noise, 0) + jnp.minimum(
-        progress.high + progress.noise, 0
-    )
-    applies = traits.conserving & (traits.modulus < 1)
-    shift = jnp.where(applies, drift * traits.modulus / (1 - traits.modulus), 0)
-    return jax.tree.map(lambda x: x + shift, progress.estimate)
+    shift = jnp.where(traits.modulus < 1, drift * traits.least_mass / (1 - traits.least_mass), 0)
+    return jax.tree.map(lambda x: x + shift, estimate)
 
 
 def _flat(estimate: Estimate) -> jax.Array:

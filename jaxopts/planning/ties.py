@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxopts.planning.backups import Backup, Estimate
+from jaxopts.planning.backups import Backup, BackupTraits, Estimate, first_highest, highest
 
 
 class _Aims(NamedTuple):
@@ -33,6 +33,18 @@ def best_chances(q: jax.Array) -> jax.Array:
     return best / best.sum(axis=-1, keepdims=True).clip(1)
 
 
+def ties_may_matter(
+    backup: Backup, traits: BackupTraits, values: jax.Array, q: jax.Array, residual: jax.Array
+) -> jax.Array:
+    """Whether `best_policy` may be other than the first best slot. It takes no backup to tell."""
+    undiscounted, slack, tied, is_first = _ties(backup, traits, q)
+    reward, mass = backup.first_steps()
+    rise = q[: len(mass)] - reward - mass * values[None]
+    margin = 4 * (slack[None] + traits.rounding * abs(reward)) + residual
+    moves_on = (is_first & tied)[: len(mass)] & ((mass == 0) | (abs(rise) > margin))
+    return ((tied & ~is_first).any(axis=0) & (undiscounted | ~moves_on.any(axis=0))).any()
+
+
 def best_policy(backup: Backup, estimate: Estimate, q: jax.Array) -> jax.Array:
     """[S] the first best slot in q [M, S], unless it ties with others and may get nowhere.
 
@@ -40,13 +52,8 @@ def best_policy(backup: Backup, estimate: Estimate, q: jax.Array) -> jax.Array:
     likeliest to reach a state that has its slot already. Without discounting, the target is the
     episode's end, or failing that a state worth 0, in which it rests.
     """
-    traits, best, policy = backup.traits(), q.max(axis=0), q.argmax(axis=0)
-    undiscounted = traits.modulus >= 1 - traits.rounding
-    slack = jnp.where(undiscounted, 1, 2) * traits.rounding * abs(best)
-    tied = backup.available & (q >= (best - slack)[None])
-    slots = jnp.arange(len(q), dtype=policy.dtype)[:, None]
-    is_first = slots == policy[None]
-
+    best, policy = highest(q), first_highest(q)
+    undiscounted, slack, tied, is_first = _ties(backup, backup.traits(), q)
     for_an_end = _Aims(tied.any(axis=0), ~tied.any(axis=0), best == 0)
     for_a_peak = _off_the_plateaus(backup, estimate, is_first, tied, slack)
     aims = jax.tree.map(lambda a, b: jnp.where(undiscounted, a, b), for_an_end, for_a_peak)
@@ -56,12 +63,10 @@ def best_policy(backup: Backup, estimate: Estimate, q: jax.Array) -> jax.Array:
     def widen(search: _Search) -> _Search:
         blocks, running = reaching((search.arrives.astype(q.dtype), search.running))
         chances = jnp.where(candidates, jnp.concatenate(blocks), 0)
-        highest = chances.max(axis=0)
-        found = ~search.arrives & (highest > 0)
-        likeliest = jnp.where(chances == highest[None], slots, len(q)).min(axis=0)  # a fast argmax
+        found = ~search.arrives & (highest(chances) > 0)
         stuck = ~found.any() & ((running > 0) == (search.running > 0)).all()
         return _Search(
-            policy=jnp.where(found, likeliest, search.policy),
+            policy=jnp.where(found, first_highest(chances), search.policy),
             arrives=search.arrives | found | (stuck & aims.fallbacks),
             running=running,
             stage=search.stage + stuck.astype(jnp.int32),
@@ -71,10 +76,18 @@ def best_policy(backup: Backup, estimate: Estimate, q: jax.Array) -> jax.Array:
         return (search.stage < 2) & (aims.undecided & ~search.arrives).any()
 
     is_free = jnp.concatenate(backup(backup.zero)[0]) == 0
-    resting = jnp.argmax(jnp.where(tied, 1 + is_free.astype(jnp.int32), 0), axis=0)
+    resting = first_highest(jnp.where(tied, 1 + is_free.astype(jnp.int32), 0))
     policy = jnp.where(undiscounted & (best == 0) | (best == -jnp.inf), resting, policy)
     first = _Search(policy, aims.targets, backup.zero[1], jnp.int32(0))
     return jax.lax.while_loop(unfinished, widen, first).policy
+
+
+def _ties(backup: Backup, traits: BackupTraits, q: jax.Array) -> tuple[jax.Array, ...]:
+    """Whether γ = 1; the gap [S] that is a tie; the slots within it [M, S]; and the first best."""
+    undiscounted, best = traits.modulus >= 1 - traits.rounding, highest(q)
+    slack = jnp.where(undiscounted, 1, 2) * traits.rounding * abs(best)
+    is_first = jnp.arange(len(q), dtype=jnp.int32)[:, None] == first_highest(q)[None]
+    return undiscounted, slack, backup.available & (q >= (best - slack)[None]), is_first
 
 
 def _off_the_plateaus(
@@ -93,6 +106,6 @@ def _off_the_plateaus(
     mass = ahead(jax.tree.map(jnp.ones_like, estimate))
     rise = ahead(estimate) - mass * values
     climbs = tied.any(axis=0) & (rise > slack)
-    highest = jnp.where(climbs, values, -jnp.inf).max()
+    top = jnp.where(climbs, values, -jnp.inf).max()
     level = (abs(rise) <= slack) & (mass > 0) & (tied.sum(axis=0) > 1)
-    return _Aims(level, values >= highest - slack, climbs)
+    return _Aims(level, values >= top - slack, climbs)

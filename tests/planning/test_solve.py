@@ -126,6 +126,66 @@ def test_the_error_bound_holds_at_every_stage(states, actions, outcomes, seed, s
         assert abs(np.asarray(plan.values) - truth).max() <= plan.error_bound
 
 
+def optimal_values(reward, transition):
+    """Policy iteration by linear solves, on rewards [S, M] and discounted transitions [S, M, S]."""
+    states, values = np.arange(len(reward)), np.zeros(len(reward))
+    for _ in range(30):
+        best = states, (reward + transition @ values).argmax(axis=1)
+        values = np.linalg.solve(np.eye(len(states)) - transition[best], reward[best])
+    return values
+
+
+@pytest.mark.parametrize(
+    ("shape", "form", "wide"),
+    [
+        ((120, 3, 6), "actions", False),
+        ((120, 3, 6), "actions", True),
+        ((110, 16, 20), "actions", False),  # more than one chunk
+        ((32, 3, 32), "actions", True),
+        ((6, 3, 3), "options", False),
+        ((6, 3, 3), "model", False),
+        ((6, 3, 3), "model", True),
+    ],
+)
+def test_the_error_bound_holds_against_linear_solves(shape, form, wide):
+    """Tasks end or don't, their values rise or fall, and most are cut off early."""
+    states, actions, outcomes = shape
+    cases = itertools.product([0, 0.01, 0.3], [0.5, 0.99], [-3, 0, 3])
+    for seed, (ending, discount, bonus) in enumerate(cases):
+        with jax.enable_x64(wide):
+            mdp = random_mdp(seed, *shape, discount, ending)
+            changes = {"rewards": np.asarray(mdp.rewards) + bonus, "available": None}
+            if outcomes == states:
+                changes["successors"] = np.broadcast_to(np.arange(states), shape)
+            mdp = dataclasses.replace(mdp, **changes)
+            options = None
+            if form != "actions":
+                options = dataclasses.replace(random_options(seed), _primitives=jnp.arange(3) < 1)
+            problem = (jo.option_model(mdp, options),) if form == "model" else (mdp, options)
+            limits = 1, 2, 7, 20, 45, 5000
+            plans = jax.device_get([jo.solve(*problem, max_iterations=n) for n in limits])
+            mdp = jax.device_get(mdp)
+            if form == "model":
+                model = jax.device_get(problem[0])
+                reward, transition = np.float64(model.reward), np.float64(model.transition)
+            elif form == "options":
+                reward, transition, _ = plain.option_model(plain.as_lists(mdp, options), actions)
+            else:
+                chances, transition = np.float64(mdp.probabilities), np.zeros((*shape[:2], states))
+                onward = float(mdp.discount) * chances * ~mdp.terminates
+                np.add.at(transition, (*np.indices(shape)[:2], mdp.successors), onward)
+                reward = (chances * mdp.rewards).sum(axis=2)
+        truth = optimal_values(np.where(plans[0].q > -np.inf, reward, -np.inf), transition)
+        for plan, limit in zip(plans, limits, strict=True):
+            assert abs(plan.values - truth).max() <= plan.error_bound and plan.iterations <= limit
+        assert plan.converged and plan.error_bound < (1e-7 if wide else 1e-3) * abs(truth).max()
+
+
+def test_a_task_that_mixes_quickly_takes_few_sweeps_at_any_discount(x64):
+    plan = jo.solve(random_mdp(0, 120, 3, 6, discount=0.9999, ending=0))
+    assert plan.converged and plan.iterations < 100  # plain sweeps would take 180,000
+
+
 def test_options_alone_leave_states_without_a_choice_at_zero():
     plan = jo.solve(corridor(), walk_to_the_end(primitives=False))
     np.testing.assert_allclose(plan.values, [0.6561, 0, 0, 0, 0, 0], rtol=1e-6)
