@@ -26,7 +26,7 @@ import jaxopts as jo
 jax.config.update("jax_enable_x64", True)
 warnings.filterwarnings("ignore", "os.fork")  # the children don't use JAX
 
-ROUNDS, PATIENCE, LEAST_ERROR = 5, 20.0, 1e-9
+ROUNDS, PATIENCE, LEAST_ERROR = 3, 10.0, 1e-9
 
 Solver = Callable[[], np.ndarray]
 Method = Callable[[float], Solver]
@@ -121,8 +121,9 @@ def quantecon_methods(task: Matrices) -> Iterator[tuple[str, Method]]:
     def set_up(name: str, most: int, tolerance: float) -> Solver:
         return lambda: peer.solve(name, epsilon=tolerance, max_iter=most).v
 
+    for name in ("mpi", "vi"):
+        peer.solve(name, max_iter=2)  # numba compiles
     for name, most in (("mpi", 10**5), ("pi", 30), ("vi", 10**5)):
-        peer.solve(name, max_iter=1)  # numba compiles
         yield name, functools.partial(set_up, name, most)
 
 
