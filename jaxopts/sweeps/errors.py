@@ -14,7 +14,7 @@ def calling_users_code(activity: str) -> Iterator[None]:
     """Turns any exception of a user's code into one line that says where it came from."""
     try:
         yield
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
         libraries = ("site-packages", "jaxopts/", "<", "/lib/python")
         own = [f for f in frames if not any(part in f.filename for part in libraries)]

@@ -3,11 +3,13 @@
 import contextlib
 import functools
 import os
+import sys
 import threading
 from concurrent.futures import BrokenExecutor
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 from jaxopts.sweeps.errors import SweepError
@@ -44,6 +46,14 @@ def test_an_error_comes_back_and_a_process_that_died_is_replaced(gpu_worker):
     processes, start = gpu_worker
     with pytest.raises(SweepError, match="ZeroDivisionError"):
         processes.result(start(0, divmod, 1, 0))
+    with pytest.raises(SweepError, match="SystemExit"):
+        processes.result(start(0, sys.exit, 0))
     with pytest.raises(BrokenExecutor):
         processes.result(start(1, os._exit, 1))
     assert processes.result(start(0, divmod, 7, 2)) == (3, 1)
+
+
+def test_tasks_leave_no_files_open_in_the_worker(gpu_worker):
+    processes, start = gpu_worker
+    counts = [processes.result(start(0, lambda: psutil.Process().num_fds())) for _ in range(20)]
+    assert counts[-1] - counts[0] < 5  # the task before may still be closing its pipe

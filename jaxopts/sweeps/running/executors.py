@@ -10,13 +10,13 @@ import importlib.util
 import os
 import pickle
 import signal
-import socket
 import sys
 import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
+from multiprocessing.connection import Connection, Pipe
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import cloudpickle
@@ -106,14 +106,14 @@ class Processes:
         self._pools.clear()
 
     def _start(self, pool: loky.ProcessPoolExecutor, task: bytes, paths: Sequence[str]) -> Future:
-        """A pool does one call at a time, so a GPU's tasks get a thread and a socket each."""
+        """A pool does one call at a time, so a GPU's tasks get a thread and a pipe each."""
         if not self.workforce.gpus:
             return pool.submit(perform, task, paths)
-        ours, theirs = socket.socketpair()
+        ours, theirs = Pipe()  # of a bare socket, loky would leave a copy open in the worker
         begun = pool.submit(_perform_on_a_thread, task, paths, theirs)
 
         def listen() -> Any:
-            with ours, ours.makefile("rb") as stream:
+            with ours, open(ours.fileno(), "rb", closefd=False) as stream:
                 with theirs:
                     begun.result()
                 try:
@@ -220,9 +220,9 @@ def waiting() -> Iterator[None]:
         _turn.acquire()
 
 
-def _perform_on_a_thread(task: bytes, paths: Sequence[str], channel: socket.socket) -> None:
+def _perform_on_a_thread(task: bytes, paths: Sequence[str], channel: Connection) -> None:
     def answer() -> None:
-        with channel, channel.makefile("wb") as stream:
+        with channel, open(channel.fileno(), "wb", closefd=False) as stream:
             try:
                 outcome: tuple[Any, Exception | None] = perform(task, paths), None
             except Exception as error:
