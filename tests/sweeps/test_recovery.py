@@ -8,13 +8,16 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
+import jax
 import psutil
 import pytest
 import xarray as xr
 from support import JAXOPTS, invoke, slow, workers_in_process, write
 
 import jaxopts as jo
+from jaxopts.sweeps.running import cluster, executors
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's signals and limits")
 
@@ -214,6 +217,17 @@ def check_refusals(address, spec, folder):
             jo.sweeps.run(spec, folder / "refused", scheduler=target)
     with pytest.raises(ValueError, match="no credentials for tls://"):
         invoke("reproduce", "leaderboard", "--out", folder / "study", "--scheduler", address)
+
+
+def test_a_dask_worker_that_is_told_to_use_a_gpu_keeps_the_cpu_that_checks_it(monkeypatch):
+    monkeypatch.setattr(pytest.importorskip("distributed"), "get_worker", mock.Mock())
+    monkeypatch.setenv("PJRT_NPROC", "1")
+    before, task = jax.config.jax_platforms, executors.pickled(lambda: jax.config.jax_platforms)
+    jax.config.update("jax_platforms", "cuda")
+    try:
+        assert cluster._perform_on_dask(task, ()) == "cuda,cpu"
+    finally:
+        jax.config.update("jax_platforms", before)
 
 
 def test_credentials_are_their_owners_alone_and_never_overwritten(credentials):

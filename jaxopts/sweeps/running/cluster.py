@@ -9,6 +9,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+import jax
+
 from jaxopts.core import resources
 from jaxopts.core.checks import missing_extra
 from jaxopts.sweeps.errors import SweepError
@@ -126,8 +128,10 @@ def _connect(address: str) -> Any:
 def _perform_on_dask(task: bytes, paths: Sequence[str]) -> Any:
     from distributed import get_worker
 
-    # As for local workers. It has an effect only before JAX's backend starts.
+    # As for local workers. These have an effect only before JAX's backend starts.
     os.environ.setdefault("PJRT_NPROC", str(get_worker().state.nthreads))
+    if (platforms := jax.config.values["jax_platforms"]) and "cpu" not in platforms:
+        jax.config.update("jax_platforms", f"{platforms},cpu")  # which checks the GPU's kernels
     return perform(task, paths)
 
 
