@@ -23,13 +23,11 @@ def command(*arguments: object, cache: Path) -> Cost:
     environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(cache)}
     start, peak = time.perf_counter(), 0
     line = [sys.executable, "-m", "jaxopts", *map(str, arguments)]
-    process = psutil.Popen(line, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+    process = psutil.Popen(line, env=environment, stdout=subprocess.DEVNULL)
     while process.poll() is None:
         with contextlib.suppress(psutil.NoSuchProcess):
             peak = max(peak, sum(p.memory_info().rss for p in [process, *process.children(True)]))
         time.sleep(0.25)
-    errors = process.stderr.read().decode()
     if process.returncode:
-        sys.exit(errors)
-    sys.stderr.writelines(line for line in errors.splitlines(True) if line.startswith("warning"))
+        sys.exit(process.returncode)
     return Cost(time.perf_counter() - start, peak)

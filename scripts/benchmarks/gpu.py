@@ -40,15 +40,16 @@ def bits(most: int, steps: int) -> Targets:
 
 def rates(most: int, steps: int) -> Targets:
     """The kernel's rate by the size of the batch, and its lead over XLA at a tenth of the steps."""
-    print(f"{'runs':>9}{'M steps/s':>11}{'× XLA':>7}{'compile s':>11}")
-    found = []
+    speeds, leads = {}, {}
     for runs in filter(None, (most, most // 10, most // 100, most // 1000)):
+        whole = race({"": WORK.ensemble(runs, steps, backend="compiled")}, rounds=1)[""]
+        speeds[runs] = runs * steps / whole.warm
+        print(f"{runs:9,} runs: {speeds[runs]:.2e} steps/s, compiled in {whole.compiling:.1f} s")
         short = {b: WORK.ensemble(runs, steps // 10, backend=b) for b in ("compiled", "xla")}
-        times = race(short | {"whole": WORK.ensemble(runs, steps, backend="compiled")}, rounds=1)
-        rate, lead = runs * steps / times["whole"].warm, times["xla"].warm / times["compiled"].warm
-        print(f"{runs:9,}{rate / 1e6:11,.0f}{lead:7.1f}{times['whole'].compiling:11.1f}")
-        found.append((rate, lead))
-    return {"10¹⁰ steps a second": found[0][0] >= 1e10, "20× XLA": found[0][1] >= 20}
+        times = race(short, rounds=1)
+        leads[runs] = times["xla"].warm / times["compiled"].warm
+        print(f"{runs:9,} runs: {leads[runs]:.1f} times XLA's rate")
+    return {"10¹⁰ steps a second": speeds[most] >= 1e10, "20× XLA": leads[most] >= 20}
 
 
 def sweep(most: int, steps: int) -> Targets:
