@@ -92,6 +92,11 @@ def test_a_table_that_is_not_needed_again_is_written_in_place(turn):
     assert 8 * q.nbytes <= kernel.scratch_bytes < 1.1 * 8 * q.nbytes
 
 
+def test_short_rows_are_reduced_where_twelve_are_left_over():
+    tables = np.random.default_rng(0).integers(99, size=(3, 44, 4), dtype=np.int32)
+    assert_same(lambda table: table.max(axis=1), tables)
+
+
 def test_a_column_is_written_in_place():
     def program(p, n):
         return jax.lax.fori_loop(0, 9, lambda i, p: p.at[:, n + i].multiply(0.99), p)
