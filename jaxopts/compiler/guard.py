@@ -92,7 +92,7 @@ def _is_repeatable(results: Results, compute: Callable[..., Results]) -> bool:
     count = len(next(iter(results.values())))
     runs = np.linspace(0, count - 1, _REPEATED_RUNS).round().astype(int)
     again = jax.device_get(compute(ON_HOST, runs))
-    return all(np.allclose(results[name][runs], again[name], 1e-5, 0, True) for name in again)
+    return all(np.allclose(results[k][runs], again[k], atol=0, equal_nan=True) for k in again)
 
 
 def _failure(error: Exception) -> str:

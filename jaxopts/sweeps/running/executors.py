@@ -11,12 +11,13 @@ import os
 import pickle
 import signal
 import sys
+import tempfile
 import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
-from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import cloudpickle
@@ -109,13 +110,16 @@ class Processes:
         """A pool does one call at a time, so a GPU's tasks get a thread and a pipe each."""
         if not self.workforce.gpus:
             return pool.submit(perform, task, paths)
-        ours, theirs = Pipe()  # of a bare socket, loky would leave a copy open in the worker
-        begun = pool.submit(_perform_on_a_thread, task, paths, theirs)
+        folder = tempfile.TemporaryDirectory(prefix="jaxopts-")
+        os.mkfifo(pipe := Path(folder.name, "outcome"))
+        reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)  # the worker may never open its end
+        begun = pool.submit(_perform_on_a_thread, task, paths, pipe)
 
         def listen() -> Any:
-            with ours, open(ours.fileno(), "rb", closefd=False) as stream:
-                with theirs:
+            with os.fdopen(reader, "rb") as stream:
+                with folder:
                     begun.result()
+                os.set_blocking(reader, True)
                 try:
                     result, error = pickle.load(stream)
                 except (EOFError, pickle.UnpicklingError):
@@ -220,9 +224,11 @@ def waiting() -> Iterator[None]:
         _turn.acquire()
 
 
-def _perform_on_a_thread(task: bytes, paths: Sequence[str], channel: Connection) -> None:
+def _perform_on_a_thread(task: bytes, paths: Sequence[str], pipe: Path) -> None:
+    stream = pipe.open("wb")
+
     def answer() -> None:
-        with channel, open(channel.fileno(), "wb", closefd=False) as stream:
+        with stream:
             try:
                 outcome: tuple[Any, Exception | None] = perform(task, paths), None
             except Exception as error:

@@ -153,7 +153,9 @@ class Workload:
         return [_finished(sweep) for sweep in self.sweeps]
 
     def _check_memory_and_disk(self) -> None:
-        needed = self.workers * (PROCESS_BYTES if self.gpus else self.worker_bytes)
+        # A GPU's worker holds the results of two batches, and a copy of each.
+        results = 4 * max((w.batch * w.stored_run_bytes for w in self.work), default=0)
+        needed = self.workers * (PROCESS_BYTES + results if self.gpus else self.worker_bytes)
         if needed > (limit := self.executor.host_memory):
             raise ValueError(
                 f"the workers need about {needed / 1e9:.1f} GB, but this process may use only "
