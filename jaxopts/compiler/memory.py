@@ -130,12 +130,8 @@ def _stored(dtype: np.dtype) -> np.dtype:
 
 def _blocks(length: int, lanes: _Addresses) -> list[int]:
     """Where a row's blocks begin. The last may overlap another, but one element is not worth it."""
-    if (
-        lanes.count % _BLOCK
-        or lanes.count.bit_count() > 1
-        or length < _BLOCK
-        or lanes.buffer.padded
-    ):
+    joinable = lanes.count >= _BLOCK and lanes.count.bit_count() == 1
+    if not joinable or length < _BLOCK or lanes.buffer.padded:
         return []
     return [min(offset, length - _BLOCK) for offset in range(0, length - 1, _BLOCK)]
 
