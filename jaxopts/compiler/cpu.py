@@ -22,6 +22,7 @@ _JOB_WORDS = 8
 
 _registered: set[str] = set()
 _lock = threading.Lock()
+llvm.add_symbol("jaxopts_interrupts", ctypes.addressof(interrupts.count))
 
 
 @functools.cache

@@ -9,35 +9,31 @@ import signal
 import socket
 import threading
 
-import llvmlite.binding as llvm
-
-_count = ctypes.c_int32()
-llvm.add_symbol("jaxopts_interrupts", ctypes.addressof(_count))
+count = ctypes.c_int32()
 
 
 def listen() -> None:
-    """Begins to count, if this thread may ask for signals."""
-    if threading.current_thread() is threading.main_thread():
-        _listen()
+    """Has Python write each signal to our socket, unless an event loop has asked for them.
+
+    An event loop that ends, as IPython's does after each prompt, leaves them to nobody.
+    """
+    is_main = threading.current_thread() is threading.main_thread()
+    if is_main and (taken := signal.set_wakeup_fd(_socket())) != -1:
+        signal.set_wakeup_fd(taken)
 
 
 @functools.cache
-def _listen() -> None:
-    """Python writes each signal to one socket. If an event loop has asked for them, it keeps it."""
+def _socket() -> int:
     reader, writer = socket.socketpair()
     writer.setblocking(False)
-    if (taken := signal.set_wakeup_fd(writer.fileno())) != -1:
-        signal.set_wakeup_fd(taken)
-    threading.Thread(target=_count_interrupts, args=(reader, writer), daemon=True).start()
+    threading.Thread(target=_count_interrupts, args=(reader,), daemon=True).start()
+    return writer.detach()
 
 
-def _count_interrupts(reader: socket.socket, writer: socket.socket) -> None:
+def _count_interrupts(reader: socket.socket) -> None:
     """A program with a handler of its own may want its work finished, so then nothing counts."""
-    with reader, writer:
+    usual = signal.default_int_handler, signal.SIG_IGN  # between cells, a notebook ignores it
+    with reader:
         while received := reader.recv(64):
-            handler = signal.getsignal(signal.SIGINT)  # between cells, a notebook ignores it
-            if signal.SIGINT in received and handler in (
-                signal.default_int_handler,
-                signal.SIG_IGN,
-            ):
-                _count.value += 1
+            if signal.SIGINT in received and signal.getsignal(signal.SIGINT) in usual:
+                count.value += 1

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from jaxopts.compiler import interrupts
 from jaxopts.compiler.primitive import BACKENDS, Backend, compiled, default_backend
 from jaxopts.core.checks import check_count, check_shape, unknown
 from jaxopts.core.mdp import MDP
@@ -91,6 +92,7 @@ def learn(
         memory, origin = _checked_memory(memory)
         fits &= check_fit(memory, origin, mdp, options, new_run=True)
     words, earlier = key_words(key), (state, memory, origin)
+    interrupts.listen()
     with default_backend(backend):
         given = words, mdp, built_problem(mdp, options), agent, limit, budget
         run = _learn(*given, *earlier, recorders, int(steps), int(points))

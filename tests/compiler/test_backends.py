@@ -15,6 +15,7 @@ import numpy as np
 import optax
 import own_methods
 import pytest
+from programs import assert_same
 from support import KEY, keys, random_mdp, random_options, self_loops, slow, workers_in_process
 
 import jaxopts as jo
@@ -25,7 +26,7 @@ from jaxopts.core import pytrees
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="the target is a CPU")
 
 WORLD = jo.domains.rooms(2, 2)
-AVX2 = cpu.Processor("x86_64-unknown-linux-gnu", "haswell")
+AVX2 = cpu.Processor("x86_64-unknown-linux-gnu", "haswell", "+avx2")
 AVX512 = cpu.Processor("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx512f")
 ARM = cpu.Processor("aarch64-unknown-linux-gnu", "neoverse-n1")
 
@@ -170,6 +171,25 @@ def test_bits_do_not_depend_on_the_lanes_the_threads_or_the_processor(monkeypatc
         results.append(jax.jit(lambda keys: jax.vmap(noisy)(keys))(keys(37)))
         assert kernels[-1].lanes == lanes
     chex.assert_trees_all_equal(*results)
+
+
+@pytest.mark.parametrize(("processor", "needs"), [(AVX2, "+avx2"), (AVX512, "+avx512vl")])
+def test_a_short_table_that_all_runs_share_is_read_by_permuting(
+    processor, needs, monkeypatch, kernels
+):
+    if needs not in cpu.host().features:
+        pytest.skip("this processor lacks the instruction")
+    monkeypatch.setattr(cpu, "host", lambda: processor)
+    monkeypatch.setattr(cpu, "lanes_for", lambda runs: processor.lanes)
+    rng, places = np.random.default_rng(0), np.arange(-40, 41, dtype=np.int32)
+    tables = [rng.random(size, np.float32) for size in (5, 8, 9, 16, 17, 25, 32)]
+    tables += [rng.integers(2**31, size=31, dtype=np.int32), rng.random(7) < 0.5]
+
+    def read(tables, place):
+        return [table[place] for table in tables]
+
+    assert_same(read, tables, places, in_axes=(None, 0))
+    assert "@llvm.x86." in kernels[-1].text
 
 
 @pytest.mark.parametrize(

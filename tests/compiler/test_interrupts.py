@@ -5,7 +5,7 @@ import pytest
 from support import as_users_run
 
 SCRIPT = """
-import os, signal, threading
+import asyncio, os, signal, threading
 import jax, jax.numpy as jnp
 from jaxopts.compiler.primitive import compiled
 
@@ -17,7 +17,11 @@ def turns(count):
 
 batch = jax.jit(jax.vmap(lambda x: compiled(halvings, x)))
 long = jax.jit(lambda count: compiled(turns, count))
-batch(jnp.ones(40)), long(1)
+batch(jnp.ones(40))
+prompt = asyncio.new_event_loop()  # like IPython's, it takes the signals and then drops them
+prompt.add_signal_handler(signal.SIGWINCH, print)
+prompt.close()
+long(1)
 signal.alarm(60)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
