@@ -216,3 +216,11 @@ def test_nested_batches_agree_with_single_runs():
 def test_bad_arguments_are_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("agent", [RMax(), E3()], ids=["r-max", "e3"])
+def test_a_float32_task_stays_so_where_float64_is_enabled(agent):
+    chances = np.ones((2, 1, 1), np.float32)
+    mdp = jo.MDP(successors=[[[1]], [[0]]], probabilities=chances, rewards=chances, discount=0.5)
+    assert jax.eval_shape(lambda: jo.learn(KEY, mdp, agent, steps=10)).q.dtype == np.float32

@@ -129,7 +129,8 @@ class Problem(NamedTuple):
             return total * (1 / count.astype(total.dtype))  # the division needn't wait for V
 
         def guess() -> jax.Array:
-            return jnp.where(count == UNAVAILABLE, -jnp.inf, self.ceiling[pair])
+            ceiling = self.ceiling[pair].astype(values.dtype)
+            return jnp.where(count == UNAVAILABLE, -jnp.inf, ceiling)
 
         return jax.lax.cond(self.known[pair] & (count != UNAVAILABLE), estimate, guess)
 
