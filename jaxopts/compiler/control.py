@@ -74,7 +74,7 @@ def _scan(code: Lanes, op: Operation, operands: list[Array], needed: list[Array]
     needed = [*needed, *constants, *xs]
     carry = Carry(code, first, carried_variation(op, [*map(_varies, operands)])[0], needed)
     stacked = [(y.shape, code.allocate(y.size, y.dtype)) for y in op.outputs[len(first) :]]
-    for turn in code.count(0, length if xs or stacked else code.length(length)):
+    for turn in code.count(0, length if xs or stacked else code.turns_as_input(length)):
         code.stop_if_interrupted()
         turn = length - 1 - turn if op.params["reverse"] else turn
         items = [part(x, turn * (x.size // length), x.shape[1:]).settled() for x in xs]

@@ -80,7 +80,7 @@ class Lanes(Code):
         self.current: Value | int | None = None
         self._interrupts = self._interrupts_so_far() if target.stops else None
 
-    def length(self, turns: int) -> Value:
+    def turns_as_input(self, turns: int) -> Value:
         """A loop's turns as an input, so that the same machine code serves any number of them."""
         pointer = self.advanced("%lengths", INDEX, len(self.lengths))
         self.lengths.append(turns)

@@ -80,7 +80,8 @@ def learn_changing(
         phase, left = clock // period, jnp.minimum(period - clock % period, MAX_STEPS - clock)
         name = jnp.where(phase == old_phase, old_name, following(old_name, old_phase))
         mdp = named_task(world, name, discount)
-        simulator, new = prepared(words, problem := problem_of(mdp, options), agent, episode_limit)
+        problem = problem_of(mdp, options)
+        simulator, new = prepared(words, problem, agent, episode_limit)
 
         def change(run: RunState, log: Log) -> tuple[RunState, Log]:
             setting = dataclasses.replace(problem.setting, new_task=True)

@@ -10,7 +10,7 @@ from jaxopts.core.pytrees import checked_pytree
 from jaxopts.core.types import Count, Flag, Scalar
 from jaxopts.engine.experience import Setting
 from jaxopts.engine.models.optimism import Index, ModelMemory, Optimist, has_doubled
-from jaxopts.engine.models.replanning import Problem, Queue, Solution, settled
+from jaxopts.engine.models.replanning import OptimisticModel, Queue, Solution, settled
 from jaxopts.engine.models.tally import MAX_SAMPLES
 
 _FAINT = 1e-20
@@ -70,7 +70,9 @@ class E3(Optimist):
         def farther(carry: tuple) -> tuple:
             slots, inside, _ = carry
             outside = everywhere.fold(lambda state, x: x.push(state, ~inside[state]), nowhere)
-            problem = Problem(memory.model, *jnp.broadcast_arrays(inside[:, None], zero.q, 1))
+            problem = OptimisticModel(
+                memory.model, *jnp.broadcast_arrays(inside[:, None], zero.q, 1)
+            )
             _, values, found = settled(problem, memory._links, outside, zero, self.tolerance)[0]
             faint = inside & (values < _FAINT)
             goes_on = (faint & (values > 0)).any() & (faint != inside).any()

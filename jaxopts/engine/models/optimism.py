@@ -19,7 +19,7 @@ from jaxopts.core.pytrees import is_traced, selected
 from jaxopts.core.types import Flag, PyTree, Scalar
 from jaxopts.engine.agent import reset_fresh_slots
 from jaxopts.engine.experience import Experience, Setting
-from jaxopts.engine.models.replanning import Links, Problem, Queue, Solution, settled
+from jaxopts.engine.models.replanning import Links, OptimisticModel, Queue, Solution, settled
 from jaxopts.engine.models.tally import (
     UNAVAILABLE,
     Tally,
@@ -215,7 +215,7 @@ class Optimist(abc.ABC):
     ) -> tuple[Solution, Queue]:
         """The next solution, and where it is new. `known` and `ceiling` broadcast to [S, M]."""
         model, last = memory.model, Solution(memory.q, memory._values, memory._slots)
-        problem = Problem(model, *jnp.broadcast_arrays(known, model._rewards, ceiling))
+        problem = OptimisticModel(model, *jnp.broadcast_arrays(known, model._rewards, ceiling))
         return settled(problem, memory._links, memory._queue, last, self.tolerance)
 
     def _following(

@@ -112,7 +112,7 @@ class Solution(NamedTuple):
     slots: jax.Array
 
 
-class Problem(NamedTuple):
+class OptimisticModel(NamedTuple):
     """A tally's `known` pairs, their summed `rewards`, and the others' `ceiling`: all [S, M]."""
 
     tally: Tally
@@ -162,7 +162,7 @@ class _Sweep(NamedTuple):
 
 
 def settled(
-    problem: Problem, links: Links, queue: Queue, start: Solution, tolerance: Scalar
+    problem: OptimisticModel, links: Links, queue: Queue, start: Solution, tolerance: Scalar
 ) -> tuple[Solution, Queue]:
     """Solves again from the states in a queue. Also gives all the states that this has reached.
 
