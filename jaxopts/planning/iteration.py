@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
 from jaxopts.planning.backups import BackupTraits, Estimate
+from jaxopts.planning.dynamics import within_range
 
 Sweep = Callable[[Estimate], Estimate]
 _Series = tuple[jax.Array, jax.Array, jax.Array]  # a sum, its last term, and their number
@@ -221,9 +222,14 @@ def _neumann_series(
 def _greedily(
     greedy: Greedy, policy: jax.Array, first: Estimate, count: jax.Array, traits: BackupTraits
 ) -> tuple[Estimate, Estimate, jax.Array]:
-    """Sweeps, of which only the last is full: the estimates before and after it, and its policy."""
+    """Sweeps, of which only the last is full: the estimates before and after it, and its policy.
+
+    A policy may run into a huge penalty that the best one avoids, and whose trace would be slow to
+    fade, or would overflow to NaN. So a value falls by at most its own size for each sweep.
+    """
     pair = _repeated(greedy.following(policy), first, count - 1)
-    before = _extrapolated(pair[1], _drift(*pair), traits)
+    lowest = jax.tree.map(lambda x: within_range(x - count * abs(x)), first)
+    before = jax.tree.map(jnp.fmax, _extrapolated(pair[1], _drift(*pair), traits), lowest)
     return before, *greedy.improve(before)
 
 

@@ -126,8 +126,9 @@ def _search(
         dead = dead_ends(backup, lambda each, x: _sweep(each, chances, x), traits.modulus >= 1)
         hopeful = (backup.starts & ~dead.estimate[0]).any()
     if chances is not None:
-        mass = jnp.maximum(1, chances.sum(axis=1).max()).astype(backup.reward.dtype)
-        traits = dataclasses.replace(traits, modulus=traits.modulus * mass)
+        sums = chances.sum(axis=1).astype(backup.reward.dtype)
+        modulus, least_mass = traits.modulus * sums.max(initial=1), traits.least_mass * sums.min()
+        traits = dataclasses.replace(traits, modulus=modulus, least_mass=least_mass)
     elif alone and isinstance(backup, StepBackup) and not backup.zero[1].size:
         greedy = Greedy(functools.partial(_improved, backup), backup.following)
 

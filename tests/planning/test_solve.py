@@ -222,6 +222,12 @@ def test_evaluation_solves_the_policys_linear_system(seed):
     np.testing.assert_allclose(greedy.values, best.values, atol=1e-6)
 
 
+def test_chances_that_sum_to_just_under_1_do_not_make_an_evaluation_diverge(x64):
+    plan = jo.evaluate(self_loops([1, 1, 1], discount=0.999999), np.full((1, 3), 0.333331))
+    assert plan.converged
+    np.testing.assert_allclose(plan.values, 0.999993 / (1 - 0.999999 * 0.999993), rtol=1e-7)
+
+
 def test_a_policy_may_not_take_an_unavailable_slot():
     mdp, options, policy = corridor(), walk_to_the_end(), np.array([0, 1, 0, 0, 0, 0])
     with pytest.raises(ValueError, match="state 1, slot 1: the slot is unavailable"):
@@ -303,6 +309,22 @@ def test_a_huge_penalty_on_a_bad_action_does_not_end_the_iteration_early():
     ends = np.array([False, True]).reshape(1, 2, 1)
     plan = jo.solve(self_loops([1, -1e9], discount=0.99, terminates=ends))
     assert plan.converged and abs(float(plan.values[0]) - 100) <= plan.error_bound < 0.1
+
+
+@pytest.mark.parametrize("step", [0, -1])
+@pytest.mark.parametrize("ends", [True, False])
+@pytest.mark.parametrize("penalty", [-1e9, np.finfo(np.float32).min])
+def test_pits_leave_no_trace_in_the_states_that_avoid_them(step, ends, penalty):
+    """The task is large enough for greedy sweeps, and its first policy runs into the pits."""
+    mdp, pits = random_mdp(0, 120, 3, 6, discount=0.99, ending=0), np.s_[:4]
+    successors, rewards = np.array(mdp.successors), np.full((120, 3, 6), step, np.float32)
+    successors[:, 2] = successors[:, 2].clip(4)
+    terminates = np.zeros(rewards.shape, bool)
+    rewards[pits], terminates[pits] = penalty, ends
+    tables = {"successors": successors, "rewards": rewards, "terminates": terminates}
+    plan = jo.solve(dataclasses.replace(mdp, **tables, available=None))
+    assert plan.converged and plan.iterations < 2500
+    np.testing.assert_allclose(plan.values[4:], step / (1 - 0.99), rtol=1e-4)
 
 
 @pytest.mark.parametrize(("cost", "value"), [(-20, 0), (-4, 6)])
