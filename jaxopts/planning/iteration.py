@@ -31,8 +31,8 @@ class Progress(NamedTuple):
     """An estimate after some sweeps.
 
     Attributes:
-        residual: the size of the greatest change in it.
-        drift: the change that all values made in it.
+        residual: the size of the greatest change in the last sweep.
+        drift: the change that all values made in that sweep.
         noise: a bound on that sweep's rounding error, in any state.
         exact: whether every change was within the tolerance.
         settled: whether those that were not can be put down to rounding.
@@ -76,10 +76,10 @@ class Greedy(NamedTuple):
 
 
 class _Trial(NamedTuple):
-    """The last `policy`, whether it is `fresh`, and the sweep from which to follow policies."""
+    """The last `policy`, whether its block `followed` one, and the sweep from which blocks may."""
 
     policy: jax.Array
-    fresh: jax.Array
+    followed: jax.Array
     begins: jax.Array
 
 
@@ -107,7 +107,7 @@ def iterate(
         follows &= greedy is not None
         # The longer greedy sweeps have done well, the longer a policy is kept.
         kept = ((last.iterations - trial.begins) // 4).clip(traits.block, 4 * traits.block)
-        count = jnp.where(follows, jnp.where(trial.fresh, kept, 1), traits.block)
+        count = jnp.where(follows, jnp.where(trial.followed, kept, 1), traits.block)
         count = jnp.minimum(count, max_iterations - last.iterations)
         first = _extrapolated(last.estimate, last.drift, traits)
         swept = *_repeated(sweep, first, jnp.where(follows, 0, count)), trial.policy
@@ -119,7 +119,7 @@ def iterate(
         # While news of a reward is still spreading, only full sweeps carry it on. So greedy ones
         # must do as well for their cost as those are sure to, or else they are put off.
         enough = last.residual * traits.modulus ** (count // 2)
-        failed = follows & trial.fresh & (progress.residual > enough)
+        failed = follows & trial.followed & (progress.residual > enough)
         begins = jnp.where(failed, progress.iterations + progress.iterations // 4, trial.begins)
         return progress, history.after(progress), _Trial(policy, follows, begins)
 
