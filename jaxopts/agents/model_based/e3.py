@@ -70,9 +70,8 @@ class E3(Optimist):
         def farther(carry: tuple) -> tuple:
             slots, inside, _ = carry
             outside = everywhere.fold(lambda state, x: x.push(state, ~inside[state]), nowhere)
-            problem = OptimisticModel(
-                memory.model, *jnp.broadcast_arrays(inside[:, None], zero.q, 1)
-            )
+            is_inside, no_reward, one = jnp.broadcast_arrays(inside[:, None], zero.q, 1)
+            problem = OptimisticModel(memory.model, known=is_inside, rewards=no_reward, ceiling=one)
             _, values, found = settled(problem, memory._links, outside, zero, self.tolerance)[0]
             faint = inside & (values < _FAINT)
             goes_on = (faint & (values > 0)).any() & (faint != inside).any()
