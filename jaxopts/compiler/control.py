@@ -62,9 +62,9 @@ def _while(code: Lanes, op: Operation, operands: list[Array], needed: list[Array
         return going.get().bits() != 0 if diverges else flag
 
     with code.repeat(goes_on), code.restricted(going.get() if diverges else code.active):
-        code.stop_if_interrupted()
         results = emit(code, body, [*for_body, *carry.get()], needed)
         carry.set(results, code.active if diverges else None)
+        code.stop_if_interrupted()
     return carry.get()
 
 
@@ -75,7 +75,6 @@ def _scan(code: Lanes, op: Operation, operands: list[Array], needed: list[Array]
     carry = Carry(code, first, carried_variation(op, [*map(_varies, operands)])[0], needed)
     stacked = [(y.shape, code.allocate(y.size, y.dtype)) for y in op.outputs[len(first) :]]
     for turn in code.count(0, length if xs or stacked else code.turns_as_input(length)):
-        code.stop_if_interrupted()
         turn = length - 1 - turn if op.params["reverse"] else turn
         items = [part(x, turn * (x.size // length), x.shape[1:]).settled() for x in xs]
         results = emit(code, body, [*constants, *carry.get(), *items], needed)
@@ -83,6 +82,7 @@ def _scan(code: Lanes, op: Operation, operands: list[Array], needed: list[Array]
             start, always = scalar(code, turn * y.size), scalar(code, code.number(True, bool))
             Patched(Table(code, shape, buffer), start, y, always).store(buffer)
         carry.set(results[: len(first)])
+        code.stop_if_interrupted()
     return [*carry.get(), *(Table(code, *table) for table in stacked)]
 
 

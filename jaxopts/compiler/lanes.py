@@ -87,7 +87,7 @@ class Lanes(Code):
         return Value(self, self.assign(f"load i32, ptr {pointer}"), INDEX)
 
     def stop_if_interrupted(self) -> None:
-        """Leaves the kernel if there has been an interrupt since it began."""
+        """Leaves the kernel after an interrupt. At the end of a turn, this costs least."""
         if self._interrupts is not None and self.current is None:
             with self.when(self._interrupts_so_far() != self._interrupts):
                 self.write("ret void")

@@ -1,6 +1,7 @@
 """How busy a sweep keeps a GPU. It needs none: a stand-in takes as long as the kernel would."""
 
 import contextlib
+import os
 import tempfile
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -29,26 +30,33 @@ class Pending:
         return np.ones(self.shape, np.float32)
 
 
+def compute(runs: int) -> None:
+    """Takes a kernel's time, and logs when it began and ended."""
+    start = time.perf_counter()
+    time.sleep(runs * STEPS / RATE)
+    with Path(os.environ["LAUNCHES"]).open("a") as log:
+        print(start, time.perf_counter(), file=log)
+
+
 def stand_in(_, keys: np.ndarray, *__) -> dict[str, Pending]:
     """Like the kernel, it returns at once, and waits its turn on the device."""
-    launch, runs = DEVICE.submit(time.sleep, len(keys) * STEPS / RATE), len(keys)
+    launch, runs = DEVICE.submit(compute, len(keys)), len(keys)
     shapes = dict.fromkeys(("total_reward", "episodes", "decisions"), (runs,))
     scores = {name: Pending(launch, shape) for name, shape in shapes.items()}
     return scores | {"curve": Pending(launch, (runs, 100)), "stranded": np.zeros(runs, np.int8)}
 
 
 def busy(folder: Path) -> float:
-    """The share of the time from the first shard to the last in which the device computes."""
-    spec, times = folder / "spec.toml", []
+    """The share of the time from its first launch to its last in which the device computes."""
+    spec, os.environ["LAUNCHES"] = folder / "spec.toml", str(folder / "launches")
     spec.write_text(SPEC.format(steps=STEPS, tasks=100, seeds=RUNS // 100, alphas=0.1))
     with mock.patch.object(executors, "_gpus", return_value=[60 * 10**9]):
         processes = executors.Processes(None, 1)
     with contextlib.closing(processes):
         processes.result(processes.submit(0, lambda: __import__("overlap").RATE))
-        workload = runner.Workload([runner.open_sweep(spec, folder / "out")], processes)
-        workload.carry_out(lambda runs: times.append((time.perf_counter(), runs)))
-    (first, _), *later = times
-    return sum(runs for _, runs in later) * STEPS / RATE / (later[-1][0] - first)
+        runner.Workload([runner.open_sweep(spec, folder / "out")], processes).carry_out()
+    starts, ends = np.loadtxt(folder / "launches").T
+    return (ends - starts).sum() / (ends[-1] - starts[0])
 
 
 if __name__ == "__main__":
