@@ -15,8 +15,9 @@ from jaxlib.mlir import ir
 
 # Test processes and their workers share a GPU, if there is one.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-if "PYTEST_XDIST_WORKER" in os.environ:  # the processes already fill the cores
-    os.environ.setdefault("PJRT_NPROC", "1")
+# The processes already fill the cores. And where the CPU stands in for a GPU, the guard's callbacks
+# could take up all threads of a pool that they wait for.
+os.environ.setdefault("PJRT_NPROC", "1")
 
 # The tests are mostly compilation, which is five times as fast unoptimised. `as_users_run` and
 # `optimised` undo this, and so does `XLA_FLAGS= scripts/test`. Plain AVX has no fused
